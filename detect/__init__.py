@@ -1,0 +1,1 @@
+"""Explainable part-based object detectors."""

@@ -1,0 +1,55 @@
+"""Dataclasses of tensors, and their plain form that `torch.load(weights_only=True)` accepts.
+
+The names of records and of their fields are part of the checkpoint format.
+"""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, ClassVar, Self
+
+import torch
+from torch import Tensor
+
+
+class Record:
+    """Base of the dataclasses that go into the cache or a checkpoint."""
+
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+    kinds: ClassVar[dict[str, type["Record"]]] = {}
+
+    def __init_subclass__(cls) -> None:
+        Record.kinds[cls.__name__] = cls
+
+    def to(self, device: torch.device | str) -> Self:
+        """A copy with all tensors on `device`."""
+        return unpack(pack(self, lambda tensor: tensor), device)
+
+
+def _own_storage(tensor: Tensor) -> Tensor:
+    """Saving a view would save all of the tensor behind it."""
+    is_view = tensor.untyped_storage().nbytes() > tensor.nbytes
+    return (tensor.clone() if is_view else tensor).cpu()
+
+
+def pack(value: Any, convert: Callable[[Tensor], Tensor] = _own_storage) -> Any:
+    """Turn records, at any depth, into dicts."""
+    if isinstance(value, Record):
+        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        return {"record": type(value).__name__, "fields": pack(fields, convert)}
+    if isinstance(value, dict):
+        return {key: pack(item, convert) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        items = [pack(item, convert) for item in value]
+        return items if isinstance(value, list) else tuple(items)
+    return convert(value) if isinstance(value, Tensor) else value
+
+
+def unpack(value: Any, device: torch.device | str = "cpu") -> Any:
+    """Undo `pack`, and move tensors to `device`."""
+    if isinstance(value, dict):
+        if value.keys() == {"record", "fields"}:
+            return Record.kinds[value["record"]](**unpack(value["fields"], device))
+        return {key: unpack(item, device) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return type(value)(unpack(item, device) for item in value)
+    return value.to(device) if isinstance(value, Tensor) else value

@@ -1,0 +1,147 @@
+"""What every layer shares: labelled images, proposals and detections.
+
+Boxes are float32 `(x1, y1, x2, y2)` in pixels, zero-based, with width `x2 - x1`.
+Sizes are `(height, width)`. Images are `(3, H, W)` uint8 RGB tensors.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, fields, replace
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from detect.records import Record
+
+Rle = dict[str, Any]
+"""A mask over the whole image, in pycocotools' compressed run-length form."""
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """One image and its N labelled objects."""
+
+    id: str | int
+    """COCO's image id, or else the file's stem."""
+    source: Path | Tensor
+    """The file, or the pixels of a drawn image. `detect.data.load_image` takes either."""
+    digest: str
+    """A hash of the image's content, as it is decoded. Labels do not reach it."""
+    size: tuple[int, int]
+    boxes: Tensor
+    """(N, 4)"""
+    labels: Tensor
+    """(N,) int64 positions in the dataset's `classes`."""
+    difficult: Tensor
+    """(N,) bool. Neither a positive nor background. True for crowds too."""
+    crowd: Tensor
+    """(N,) bool"""
+    masks: tuple[Rle | None, ...]
+    """One per object; None where it has no mask."""
+    keypoints: Tensor
+    """(N, K, 3) as x, y and visibility, which is 0 where unlabelled. K is the dataset's most."""
+    exif: bool = True
+    """Whether the labels mean the image as its EXIF orientation shows it."""
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """Samples and the names that their labels stand for."""
+
+    samples: Sequence[Sample]
+    classes: tuple[str, ...]
+    category_ids: tuple[int, ...]
+    """Each class's id in result files: COCO's own, or else its position from 1."""
+    keypoint_names: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """For each class that has keypoints, the names of the first rows of `Sample.keypoints`."""
+    warnings: tuple[str, ...] = ()
+    skipped: dict[str, str] = field(default_factory=dict)
+    """The cause for each file that was left out."""
+
+    def __len__(self) -> int:
+        return len(self.samples)
+
+    def __getitem__(self, index: int) -> Sample:
+        return self.samples[index]
+
+    def __iter__(self) -> Iterator[Sample]:
+        return iter(self.samples)
+
+
+@dataclass(frozen=True, eq=False)
+class Regions(Record):
+    """R ranked proposals, and the merge trees that hold their masks.
+
+    Each hierarchy's leaves are numbered so that a region is a run of consecutive leaves.
+    """
+
+    size: tuple[int, int]
+    """The image's height and width."""
+    boxes: Tensor
+    """(R, 4), best first."""
+    areas: Tensor
+    """(R,) float32 pixels in each region's mask."""
+    segments: Tensor
+    """(S, h, w) segment of each pixel, for each initial segmentation, possibly at reduced size."""
+    segmentation: Tensor
+    """(T,) the segmentation that each hierarchy starts from."""
+    leaf_order: Tensor
+    """(T, most segments) each segment's place among the leaves of each hierarchy."""
+    spans: Tensor
+    """(R, 3) each region's hierarchy, first leaf, and last leaf plus one."""
+
+    def __len__(self) -> int:
+        return len(self.boxes)
+
+    def __getitem__(self, index: slice | Tensor) -> Self:
+        return replace(
+            self, boxes=self.boxes[index], areas=self.areas[index], spans=self.spans[index]
+        )
+
+    def masks(self) -> Tensor:
+        """(R, H, W) bool. Select regions first to bound memory: `regions[:20].masks()`."""
+        rows, columns = (
+            ((torch.arange(full, device=self.boxes.device) + 0.5) * (reduced / full)).long()
+            for full, reduced in zip(self.size, self.segments.shape[1:])
+        )
+        segments = self.segments[self.segmentation.long()].long()
+        leaves = self.leaf_order.gather(1, segments.flatten(1)).view_as(segments)
+        hierarchy, first, end = self.spans.long().unbind(1)
+        leaves = leaves[hierarchy]
+        inside = (leaves >= first[:, None, None]) & (leaves < end[:, None, None])
+        return inside[:, rows[:, None], columns]
+
+
+@dataclass(frozen=True, eq=False)
+class Detections(Record):
+    """N detections in one image. Zero rows is a valid value."""
+
+    boxes: Tensor
+    """(N, 4)"""
+    scores: Tensor
+    """(N,) float32"""
+    labels: Tensor
+    """(N,) int64 positions in `classes`."""
+    classes: tuple[str, ...]
+    proposals: Tensor | None = None
+    """(N, 4) the boxes that were scored, before box regression moved them."""
+    exemplars: Tensor | None = None
+    """(N,) int64, `arpool` only: the exemplar that explains each detection."""
+    masks: Tensor | None = None
+    """(N, S, S) bool, `arpool` only: the transferred object mask, to stretch over the box."""
+    keypoints: Tensor | None = None
+    """(N, K, 3), `arpool` only: transferred x, y and visibility, which is 0 where there is none."""
+
+    def __len__(self) -> int:
+        return len(self.scores)
+
+    def __getitem__(self, index: int | slice | Tensor) -> Self:
+        rows = [index] if isinstance(index, int) else index
+        values = {field.name: getattr(self, field.name) for field in fields(Detections)}
+        return replace(self, **{k: v[rows] for k, v in values.items() if isinstance(v, Tensor)})  # type: ignore[arg-type]
+
+    @property
+    def names(self) -> list[str]:
+        """The class name of each detection."""
+        return [self.classes[label] for label in self.labels.tolist()]
