@@ -1,0 +1,64 @@
+"""The one problem behind SVM and SVR, and the test of when it is solved.
+
+Rows x end in a constant 1, so the bias is regularised. With residuals rᵢ = yᵢ − w·xᵢ:
+
+    primal  P(w) = ½‖w‖² + Σᵢ highᵢ [rᵢ − ε]₊ − lowᵢ [−rᵢ − ε]₊
+    dual    D(α) = Σᵢ (yᵢαᵢ − ε|αᵢ|) − ½‖v‖²,   v = Σᵢ αᵢxᵢ,   lowᵢ ≤ αᵢ ≤ highᵢ
+
+SVR has the box [−C, C]. SVM has ε = 0, with [0, C] on positives and [−C, 0] on negatives.
+Any w and α satisfy D(α) ≤ min P ≤ P(w), so a small gap P − D certifies w.
+
+Rows that share a large mean make the dual stiff along the mean's unit direction u, and steps
+short. Both solvers therefore use the proximal method of multipliers on that one direction:
+
+    w = v + shift · u,   shift = (1 − θ)(anchor − u·v)
+
+This keeps only a share θ of the curvature along u. The anchor is moved to u·w from time to
+time, which takes the shift to zero and leaves the optimum as it was.
+"""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any, Self
+
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Problems:
+    """K problems on the same rows."""
+
+    rows: Tensor  # (n, D) float32, dense or CSR, without the constant
+    targets: Tensor  # (K, n) float64, like low and high
+    low: Tensor
+    high: Tensor
+
+    def split(self, parts: int) -> list[Self]:
+        """At most `parts` groups of nearly equal size, in order."""
+        parts = max(1, min(parts, len(self.targets)))
+        fields = (field.tensor_split(parts) for field in (self.targets, self.low, self.high))
+        return [type(self)(self.rows, *group) for group in zip(*fields)]
+
+
+def row_gap(alpha: Any, residual: Any, low: Any, high: Any, epsilon: float) -> Any:
+    """A row's share of the gap, loss − αr + ε|α| ≥ 0, for numbers, arrays or tensors.
+
+    The whole gap is the sum of these, plus ½ shift².
+    """
+    above, below = residual - epsilon, -residual - epsilon
+    loss = (high * (above + abs(above)) - low * (below + abs(below))) / 2
+    return loss - alpha * residual + epsilon * abs(alpha)
+
+
+def check_finite(squared_norms: Any) -> None:
+    if not (squared_norms < float("inf")).all():
+        raise ValueError("rows must be finite")
+
+
+def warn_unsolved(tolerance: float) -> None:
+    warnings.warn(
+        f"the solver stopped before its duality gap fell to {tolerance:g}; "
+        "lower C, scale the rows down or raise the tolerance",
+        RuntimeWarning,
+        stacklevel=2,
+    )

@@ -1,0 +1,68 @@
+"""Products of an (n, D) dense or CSR matrix that never hold a whole copy of it."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+BLOCK_ROWS = 1024
+BLOCK_VALUES = 2**25
+
+
+def check_rows(rows: Tensor, **per_row: Tensor) -> None:
+    """Check the matrix, and that the named tensors are finite, alike and as long as it."""
+    if rows.ndim != 2 or rows.layout not in (torch.strided, torch.sparse_csr):
+        raise ValueError(f"rows must be (n, D), dense or CSR; got {rows.shape}, {rows.layout}")
+    if rows.dtype != torch.float32:
+        raise ValueError(f"rows must be float32; got {rows.dtype}")
+    shapes = {name: tuple(values.shape) for name, values in per_row.items()}
+    for name, values in per_row.items():
+        if values.ndim != 2 or len(values) != len(rows) or len(set(shapes.values())) > 1:
+            raise ValueError(f"expected (n, K) values for n = {len(rows)} rows; got {shapes}")
+        if not values.isfinite().all():
+            raise ValueError(f"{name} must be finite")
+
+
+def blocks(rows: Tensor, centre: Tensor | None = None) -> Iterator[tuple[slice, Tensor]]:
+    """Yield consecutive spans of the rows with their dense values, less a (D,) `centre`."""
+    step = max(1, min(BLOCK_ROWS, BLOCK_VALUES // max(1, rows.shape[1])))
+    for start in range(0, len(rows), step):
+        span = slice(start, min(start + step, len(rows)))
+        block = _densify(rows, span) if rows.is_sparse_csr else rows[span]
+        yield span, block if centre is None else block - centre
+
+
+def _densify(rows: Tensor, span: slice) -> Tensor:
+    starts = rows.crow_indices()[span.start : span.stop + 1]
+    first, last = starts[[0, -1]].tolist()
+    row = torch.repeat_interleave(starts.diff(), output_size=last - first)
+    block = torch.zeros(len(starts) - 1, rows.shape[1], device=rows.device)
+    block[row, rows.col_indices()[first:last]] = rows.values()[first:last]
+    return block
+
+
+def combine(rows: Tensor, amounts: Tensor, centre: Tensor | None = None) -> Tensor:
+    """The (K, D) sums of the rows, less `centre`, weighted by (K, n) float32 `amounts`."""
+    if centre is None and not rows.is_sparse_csr:
+        return amounts @ rows
+    total = amounts.new_zeros(len(amounts), rows.shape[1])
+    for span, block in blocks(rows, centre):
+        total.addmm_(amounts[:, span], block)
+    return total
+
+
+def gram(rows: Tensor, centre: Tensor | None = None) -> Tensor:
+    """The (n, n) inner products of the rows, less `centre`. Only one triangle is computed."""
+    products = torch.empty(len(rows), len(rows), device=rows.device)
+    for span, block in blocks(rows, centre):
+        for other_span, other in blocks(rows, centre):
+            product = block @ other.T
+            products[span, other_span], products[other_span, span] = product, product.T
+            if other_span == span:
+                break
+    return products
+
+
+def mean_row(rows: Tensor) -> Tensor:
+    """The (D,) mean, which is zero if there are no rows."""
+    return combine(rows, torch.ones(1, len(rows), device=rows.device))[0] / max(1, len(rows))

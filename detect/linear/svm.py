@@ -1,0 +1,79 @@
+"""Support vector classification and regression, many problems at a time."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from detect.linear import coordinate
+from detect.linear.dual import Problems
+from detect.linear.model import Linear
+from detect.linear.rows import check_rows
+
+
+@torch.no_grad()
+def fit_svm(rows: Tensor, labels: Tensor, costs: Tensor, *, tolerance: float = 1e-3) -> Linear:
+    """Minimise ½(‖w‖² + b²) + Σᵢ Cᵢ [1 − yᵢ(w·xᵢ + b)]₊ for K problems on the same rows.
+
+    This is liblinear's `-s 3 -B 1`: the loss is summed and the bias is regularised.
+
+    Args:
+        rows: (n, D) float32, dense or CSR. Columns within a CSR row may be in any order.
+        labels: (n, K), each +1 or −1.
+        costs: (n, K) C of each row in each problem. Zero leaves the row out.
+        tolerance: the relative duality gap at which a problem stops. The objective is then
+            at most 1 + tolerance times its minimum.
+    """
+    check_rows(rows, labels=labels, costs=costs)
+    if ((labels.abs() != 1) & (costs != 0)).any():
+        raise ValueError("labels must be +1 or -1")
+    labels, costs = labels.T.double(), _checked(costs.T)
+    problems = Problems(rows, labels, -costs * (labels < 0), costs * (labels > 0))
+    return _solve([problems], 0.0, tolerance)
+
+
+@torch.no_grad()
+def fit_svr(
+    rows: Sequence[Tensor],
+    targets: Sequence[Tensor],
+    costs: Sequence[Tensor],
+    epsilon: float,
+    *,
+    tolerance: float = 1e-3,
+) -> Linear:
+    """Minimise ½(‖w‖² + b²) + Σᵢ Cᵢ [|yᵢ − w·xᵢ − b| − ε]₊ for K problems, each on its own rows.
+
+    This is liblinear's `-s 13 -B 1`.
+
+    Args:
+        rows: K matrices (n, D) as in `fit_svm`, which may differ in n and in layout.
+        targets: K vectors (n,).
+        costs: K vectors (n,), the C of each row. Zero leaves the row out.
+        epsilon: the error that costs nothing.
+        tolerance: as in `fit_svm`.
+    """
+    if not len(rows) == len(targets) == len(costs) > 0:
+        counts = len(rows), len(targets), len(costs)
+        raise ValueError(f"rows, targets and costs must list the same K > 0 problems; got {counts}")
+    if not epsilon >= 0:
+        raise ValueError(f"epsilon must be at least zero; got {epsilon}")
+    groups = []
+    for x, y, cost in zip(rows, targets, costs):
+        check_rows(x, targets=y.unsqueeze(-1), costs=cost.unsqueeze(-1))
+        if x.shape[1] != rows[0].shape[1]:
+            raise ValueError(f"rows must share one D; got {rows[0].shape[1]} and {x.shape[1]}")
+        high = _checked(cost[None])
+        groups.append(Problems(x, y[None].double(), -high, high))
+    return _solve(groups, float(epsilon), tolerance)
+
+
+def _checked(costs: Tensor) -> Tensor:
+    if (costs < 0).any():
+        raise ValueError(f"costs must be at least zero; got {costs.min():g}")
+    return costs.double()
+
+
+def _solve(groups: Sequence[Problems], epsilon: float, tolerance: float) -> Linear:
+    if not tolerance > 0:
+        raise ValueError(f"tolerance must be above zero; got {tolerance}")
+    return coordinate.solve(groups, epsilon, tolerance)
