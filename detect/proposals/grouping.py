@@ -59,20 +59,20 @@ class Hierarchy(NamedTuple):
     """(2N - 1,) float32"""
     contrasts: np.ndarray
     """(2N - 1,) float32 mean contrast along each outline, without the image's frame."""
-    parents: np.ndarray
     spans: np.ndarray
-    """(2N - 1, 2) int32 first leaf, and last leaf plus one."""
-    leaf_order: np.ndarray
-    """(N,) int32 each segment's place among the leaves."""
+    """(2N - 1, 2) int32 first leaf, and last leaf plus one, in depth-first order of the leaves."""
 
 
 @njit(nogil=True, cache=True)
-def describe(segments: np.ndarray, bins: np.ndarray, contrast: np.ndarray) -> Graph:
+def describe(
+    segments: np.ndarray, colour_bins: np.ndarray, texture_bins: np.ndarray, contrast: np.ndarray
+) -> Graph:
     """Measure segments and their borders.
 
     Args:
         segments: (H, W) int32, numbered from 0.
-        bins: (H, W, 9) uint8 histogram entries of each pixel: 3 of colour, then 6 of texture.
+        colour_bins: (3, H, W) uint8 histogram entries, below COLOUR_LENGTH.
+        texture_bins: (6, H, W) uint8 histogram entries, below TEXTURE_LENGTH.
         contrast: (H, W) float32 strength of the image's edges.
     """
     height, width = segments.shape
@@ -86,8 +86,10 @@ def describe(segments: np.ndarray, bins: np.ndarray, contrast: np.ndarray) -> Gr
             region = np.uint32(segments[y, x])
             _extend(boxes, region, x, y, x + 1, y + 1)
             areas[region] += 1
-            for entry in range(9):
-                histograms[region, bins[y, x, entry]] += 1
+            for channel in range(3):
+                histograms[region, colour_bins[channel, y, x]] += 1
+            for channel in range(6):
+                histograms[region, COLOUR_LENGTH + texture_bins[channel, y, x]] += 1
     for region in range(count):
         histograms[region, :COLOUR_LENGTH] /= 3 * areas[region]
         histograms[region, COLOUR_LENGTH:] /= 6 * areas[region]
@@ -134,7 +136,7 @@ def group(leaves: Graph, weights: Weights) -> Hierarchy:
     areas = _with_rows(leaves.areas, total)
     histograms = _with_rows(leaves.histograms, total)
     sides, borders = leaves.sides.copy(), leaves.borders.copy()
-    outlines = np.zeros((total, 2), np.float32)
+    outlines = np.zeros((total, 2), np.float32)  # the sum of each region's rows of `borders`
     children = np.empty((count - 1, 2), np.int32)
 
     # Each region has a linked list of its sides. Across the border from side s is side s ^ 1.
@@ -161,18 +163,19 @@ def group(leaves: Graph, weights: Weights) -> Hierarchy:
     for border in range(len(borders)):
         _set_priority(queue, border, similarity(border))
 
+    # The last region to meet each neighbour, and the border at which it did.
     met_by, met_at = np.full(total, NONE, np.int32), np.empty(total, np.int32)
     for merged in range(count, total):
         best = _highest(queue)
         _set_priority(queue, best, GONE)
-        borders[best, 0] = 0
+        borders[best, 0] = 0  # A length of zero marks a border as gone.
         a, b = sides[2 * best], sides[2 * best + 1]
         children[merged - count] = a, b
         areas[merged] = areas[a] + areas[b]
         for i in range(4):
             boxes[merged, i] = boxes[a, i]
         _extend(boxes, merged, boxes[b, 0], boxes[b, 1], boxes[b, 2], boxes[b, 3])
-        share = areas[b] / areas[merged]
+        share = areas[b] / areas[merged]  # Histograms merge by their area-weighted mean.
         for i in range(histograms.shape[1]):
             histograms[merged, i] = histograms[a, i] + share * (histograms[b, i] - histograms[a, i])
 
@@ -202,16 +205,13 @@ def group(leaves: Graph, weights: Weights) -> Hierarchy:
             side = links[side]
 
     spans = _leaf_spans(children)
-    parents = np.full(total, total - 1, np.int32)
-    for i in range(count - 1):
-        parents[children[i, 0]] = parents[children[i, 1]] = count + i
     contrasts = outlines[:, 1] / np.maximum(outlines[:, 0], np.float32(1))
-    return Hierarchy(boxes, areas, contrasts, parents, spans, spans[:count, 0].copy())
+    return Hierarchy(boxes, areas, contrasts, spans)
 
 
 @njit(nogil=True, cache=True)
 def _leaf_spans(children: np.ndarray) -> np.ndarray:
-    """`Hierarchy.spans`, with leaves in depth-first order, from each merge's (N - 1, 2) children."""
+    """`Hierarchy.spans`, from the (N - 1, 2) regions that each merge joined."""
     count = len(children) + 1
     lengths = np.ones(2 * count - 1, np.int32)
     for merge, (a, b) in enumerate(children):
@@ -241,7 +241,7 @@ def _extend(boxes: np.ndarray, row: int, x1: float, y1: float, x2: float, y2: fl
     boxes[row, 2], boxes[row, 3] = max(boxes[row, 2], x2), max(boxes[row, 3], y2)
 
 
-@njit(nogil=True, cache=True, fastmath=True, inline="never")
+@njit(nogil=True, cache=True, fastmath=True)
 def _intersection(histograms: np.ndarray, a: int, b: int, start: int, length: int) -> np.float32:
     total = np.float32(0)
     for i in range(np.uint64(start), np.uint64(start + length)):

@@ -1,4 +1,11 @@
-"""Choose a short, varied list from the regions of all hierarchies."""
+"""Choose a short, varied list from the regions of all hierarchies.
+
+With a hierarchy's regions numbered from the root (1) in reverse order of merging, a region costs
+
+    log(number) - CONTRAST_WEIGHT * (mean contrast of its outline) + NOISE * N(0, 1)
+
+Regions are taken by rising cost, and skipped if their box is nearly one already taken.
+"""
 
 import numpy as np
 from numba import njit
@@ -6,26 +13,30 @@ from numba import njit
 from detect.proposals.grouping import Hierarchy
 
 MIN_SIDE = 6
-"""In working pixels."""
-MAX_OVERLAP = 0.85
+"""The shortest side of a chosen box, in working pixels."""
+MAX_OVERLAP = 0.88
+"""The highest IoU between two chosen boxes."""
+CONTRAST_WEIGHT = 5.0
+NOISE = 0.2
 
 
 def rank(hierarchies: list[Hierarchy], limit: int, seed: int) -> np.ndarray:
     """Indices of at most `limit` regions, best first, into the hierarchies laid end to end."""
     boxes = np.concatenate([tree.boxes for tree in hierarchies])
     costs = np.concatenate([_costs(tree) for tree in hierarchies])
-    costs += 0.3 * np.random.default_rng(seed).standard_normal(len(costs))
-    order = np.argsort(costs)
-    order = order[(boxes[:, 2:] - boxes[:, :2]).min(1)[order] >= MIN_SIDE]
-    return order[distinct(boxes[order], MAX_OVERLAP, limit)]
+    costs += NOISE * np.random.default_rng(seed).standard_normal(len(costs))
+    x1, y1, x2, y2 = boxes.T
+    large = np.flatnonzero(np.minimum(x2 - x1, y2 - y1) >= MIN_SIDE)
+    order = large[np.argsort(costs[large])]
+    return order[_distinct(boxes[order], MAX_OVERLAP, limit)]
 
 
 def _costs(tree: Hierarchy) -> np.ndarray:
-    return np.log(np.arange(len(tree.areas), 0, -1)) - 2 * tree.contrasts
+    return np.log(np.arange(len(tree.areas), 0, -1)) - CONTRAST_WEIGHT * tree.contrasts
 
 
 @njit(nogil=True, cache=True, fastmath=True)
-def distinct(boxes: np.ndarray, max_overlap: float, limit: int) -> np.ndarray:
+def _distinct(boxes: np.ndarray, max_overlap: float, limit: int) -> np.ndarray:
     """Greedy suppression of ranked (R, 4) float32 boxes, which stops once `limit` are kept."""
     limit = min(limit, len(boxes))
     kept = np.empty(limit, np.int64)

@@ -1,7 +1,5 @@
 """Selective search from end to end: segment, group, rank, and keep the trees for masks."""
 
-from typing import NamedTuple
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -10,26 +8,21 @@ from detect.errors import InputError, check_count
 from detect.proposals.appearance import measure
 from detect.proposals.grouping import Hierarchy, Weights, describe, group
 from detect.proposals.ranking import rank
-from detect.proposals.segmentation import segment, sorted_edges
+from detect.proposals.segmentation import segment
 from detect.structures import Regions
 
+SEGMENTATIONS = {"lab": (60.0, 10), "hsv": (40.0, 16), "rgb": (20.0, 10), "chroma": (25.0, 12)}
+"""The `k` and the minimum area, in working pixels, with which each colour space is segmented."""
 
-class Strategy(NamedTuple):
-    """One initial segmentation, and a similarity for each hierarchy that grows from it."""
-
-    colour_space: str
-    k: float
-    min_area: int
-    similarities: tuple[Weights, ...]
-
-
-SIMILARITIES = (Weights(1, 1, 1, 1, 0), Weights(0, 1, 1, 1, 0.5), Weights(0.5, 0, 2, 1, 1))
-STRATEGIES = (
-    Strategy("lab", 30, 20, SIMILARITIES),
-    Strategy("lab", 80, 40, SIMILARITIES),
-    Strategy("hsv", 40, 20, SIMILARITIES),
-    Strategy("hsv", 100, 40, SIMILARITIES),
+SIMILARITIES = (
+    Weights(colour=1.0, texture=1.0, size=2.0, fill=1.0, border=1.0),
+    Weights(colour=1.0, texture=0.0, size=10.0, fill=10.0, border=1.0),
+    Weights(colour=1.0, texture=2.0, size=2.0, fill=6.0, border=0.3),
+    Weights(colour=0.3, texture=0.5, size=4.0, fill=2.0, border=2.0),
+    Weights(colour=2.0, texture=0.5, size=1.0, fill=3.0, border=0.3),
+    Weights(colour=0.2, texture=0.0, size=3.0, fill=6.0, border=1.0),
 )
+"""Each one grows a hierarchy from each segmentation."""
 
 
 def selective_search(image: Tensor, limit: int = 2000, seed: int = 0) -> Regions:
@@ -48,14 +41,13 @@ def selective_search(image: Tensor, limit: int = 2000, seed: int = 0) -> Regions
     check_count("limit", limit)
     check_count("seed", seed, least=0)
 
-    colours, bins, contrast = measure(image.cpu())
-    edges = {space: sorted_edges(values) for space, values in colours.items()}
+    colours, colour_bins, texture_bins, contrast = measure(image.cpu())
     segmentations, hierarchies = [], []
-    for space, k, min_area, similarities in STRATEGIES:
-        segments = segment(edges[space], contrast.shape, float(k), min_area)
-        leaves = describe(segments, bins[space], contrast)
+    for space, (k, min_area) in SEGMENTATIONS.items():
+        segments = segment(colours[space], k, min_area)
+        leaves = describe(segments, colour_bins[space], texture_bins, contrast)
         segmentations.append(segments)
-        hierarchies += [group(leaves, Weights(*map(float, weights))) for weights in similarities]
+        hierarchies += [group(leaves, weights) for weights in SIMILARITIES]
     chosen = rank(hierarchies, limit, seed)
     return _collect((image.shape[1], image.shape[2]), np.stack(segmentations), hierarchies, chosen)
 
@@ -66,12 +58,13 @@ def _collect(
     """The chosen regions, scaled from the working size of `segments` to the image's `size`."""
     boxes = np.concatenate([tree.boxes for tree in hierarchies])[chosen]
     areas = np.concatenate([tree.areas for tree in hierarchies])[chosen]
-    spans = np.concatenate([np.insert(tree.spans, 0, t, 1) for t, tree in enumerate(hierarchies)])
+    spans = np.concatenate([tree.spans for tree in hierarchies])[chosen]
+    owners = np.arange(len(hierarchies)).repeat([len(tree.spans) for tree in hierarchies])[chosen]
     leaf_order = np.zeros((len(hierarchies), segments.max() + 1), np.int32)
     for row, tree in zip(leaf_order, hierarchies):
-        row[: len(tree.leaf_order)] = tree.leaf_order
+        leaves = (len(tree.spans) + 1) // 2
+        row[:leaves] = tree.spans[:leaves, 0]
 
-    sources = [s for s, strategy in enumerate(STRATEGIES) for _ in strategy.similarities]
     scale_y, scale_x = np.divide(size, segments.shape[1:])
     index_type = torch.int16 if leaf_order.shape[1] < 2**15 else torch.int32
     return Regions(
@@ -79,7 +72,9 @@ def _collect(
         boxes=torch.tensor(boxes * [scale_x, scale_y, scale_x, scale_y], dtype=torch.float32),
         areas=torch.tensor(areas * scale_x * scale_y, dtype=torch.float32),
         segments=torch.tensor(segments, dtype=index_type),
-        segmentation=torch.tensor(sources, dtype=index_type),
+        segmentation=torch.arange(len(segments), dtype=index_type).repeat_interleave(
+            len(SIMILARITIES)
+        ),
         leaf_order=torch.tensor(leaf_order, dtype=index_type),
-        spans=torch.tensor(spans[chosen], dtype=index_type),
+        spans=torch.tensor(np.column_stack((owners, spans)), dtype=index_type),
     )

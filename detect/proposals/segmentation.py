@@ -13,11 +13,48 @@ STEPS = 8
 
 
 @njit(nogil=True, cache=True)
-def sorted_edges(image: np.ndarray) -> np.ndarray:
-    """The pixel graph, by rising weight. Ties keep raster order, rightward before downward.
+def segment(image: np.ndarray, k: float, min_area: int) -> np.ndarray:
+    """Split an image into connected segments. A larger `k` gives larger ones.
 
     Args:
         image: (C, H, W) float32, on a scale of about 0 to 255.
+        k: In units of colour distance times pixels.
+        min_area: The fewest pixels in a segment, unless the image has fewer.
+
+    Returns:
+        (H, W) int32 segments, numbered from 0 in raster order of their first pixels.
+    """
+    edges = _sorted_edges(image)
+    pixels = image[0].size
+    parents = np.arange(pixels, dtype=np.uint32)
+    areas = np.ones(pixels, np.uint32)
+    thresholds = np.full(pixels, k * STEPS, np.float32)
+
+    # Components only grow, so the second pass needs only the edges that touch a small one now.
+    refused = np.empty((len(edges), 2), np.uint32)
+    count = 0
+    for edge in range(len(edges)):
+        a, b = _find(parents, edges[edge, 0]), _find(parents, edges[edge, 1])
+        if a == b:
+            continue
+        weight = edges[edge, 2]
+        if weight <= min(thresholds[a], thresholds[b]):
+            root = _join(parents, areas, a, b)
+            thresholds[root] = weight + k * STEPS / areas[root]
+        elif min(areas[a], areas[b]) < min_area:
+            refused[count] = a, b
+            count += 1
+
+    for edge in range(count):
+        a, b = _find(parents, refused[edge, 0]), _find(parents, refused[edge, 1])
+        if a != b and min(areas[a], areas[b]) < min_area:
+            _join(parents, areas, a, b)
+    return _number_components(parents).reshape(image.shape[1:])
+
+
+@njit(nogil=True, cache=True)
+def _sorted_edges(image: np.ndarray) -> np.ndarray:
+    """The pixel graph, by rising weight. Ties keep raster order, rightward before downward.
 
     Returns:
         (E, 3) uint32: two flat pixel indices, and their Euclidean distance in steps.
@@ -49,45 +86,6 @@ def sorted_edges(image: np.ndarray) -> np.ndarray:
                     edges[starts[weight]] = pixel, pixel + (width if down else 1), np.int64(weight)
                     starts[weight] += 1
     return edges
-
-
-@njit(nogil=True, cache=True)
-def segment(edges: np.ndarray, size: tuple[int, int], k: float, min_area: int) -> np.ndarray:
-    """Split an image into connected segments. A larger `k` gives larger ones.
-
-    Args:
-        edges: (E, 3) from `sorted_edges`.
-        size: The image's height and width.
-        k: In units of colour distance times pixels.
-        min_area: The fewest pixels in a segment, unless the image has fewer.
-
-    Returns:
-        (H, W) int32 segments, numbered from 0 in raster order of their first pixels.
-    """
-    pixels = size[0] * size[1]
-    parents = np.arange(pixels, dtype=np.uint32)
-    areas = np.ones(pixels, np.uint32)
-    thresholds = np.full(pixels, k * STEPS, np.float32)
-
-    refused = np.empty((len(edges), 2), np.uint32)
-    count = 0
-    for edge in range(len(edges)):
-        a, b = _find(parents, edges[edge, 0]), _find(parents, edges[edge, 1])
-        if a == b:
-            continue
-        weight = edges[edge, 2]
-        if weight <= min(thresholds[a], thresholds[b]):
-            root = _join(parents, areas, a, b)
-            thresholds[root] = weight + k * STEPS / areas[root]
-        elif min(areas[a], areas[b]) < min_area:
-            refused[count] = a, b
-            count += 1
-
-    for edge in range(count):
-        a, b = _find(parents, refused[edge, 0]), _find(parents, refused[edge, 1])
-        if a != b and min(areas[a], areas[b]) < min_area:
-            _join(parents, areas, a, b)
-    return _number_components(parents).reshape(size)
 
 
 @njit(nogil=True, cache=True)
