@@ -1,0 +1,178 @@
+"""CSV: tables with one object a row, with named columns or as `path,x1,y1,x2,y2,class`."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from detect.data.catalog import Annotation, Catalog, Entry, locate
+from detect.data.columns import HEADERLESS, Columns, match_header
+from detect.data.folder import SPLIT_WORDS, Folder, is_image, split_named_by, to_path
+from detect.data.text import located, read_text, to_flag, to_name, to_number
+from detect.errors import InputError
+
+_SUFFIXES = (".csv", ".tsv")
+_DELIMITERS = ",;\t|"
+_MOST_TITLE_ROWS = 20
+_GROUPED = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
+_EXPECTED = "rows of path,x1,y1,x2,y2,class, or a header such as filename,class,xmin,ymin,xmax,ymax"
+
+
+@dataclass(frozen=True)
+class _Table:
+    columns: Columns
+    rows: dict[int, list[str]]
+    """By line number."""
+
+    def coordinates(self) -> list[str]:
+        box = self.columns.box
+        return [cell for row in self.rows.values() for i in box for cell in row[i : i + 1] if cell]
+
+
+def is_label_file(path: Path) -> bool:
+    """Spreadsheets save tables as `.txt` too, which is also the suffix of image lists."""
+    suffix = path.suffix.lower()
+    return path.is_file() and (suffix in _SUFFIXES or (suffix == ".txt" and _is_table(path)))
+
+
+def read(folder: Folder, named: Sequence[Path], search: bool) -> Catalog:
+    """Read the `named` label files, and with `search` all others under the root."""
+    catalog = Catalog(folder)
+    found = folder.with_suffix(*_SUFFIXES) or list(filter(_is_table, folder.with_suffix(".txt")))
+    for file in dict.fromkeys([*named, *(found if search else [])]):
+        with located(folder.name(file)):
+            if table := _parse(file):
+                _read_table(catalog, file, table)
+            elif file in named or len(found) == 1 or split_named_by(*folder.parts(file)):
+                raise InputError(f"expected {_EXPECTED}")
+            else:
+                catalog.warnings.append(f"{folder.name(file)} is not a table of boxes: not read")
+    if not catalog.entries:
+        raise InputError(f"{folder.root} holds no CSV labels: {_EXPECTED}")
+    return catalog
+
+
+def _is_table(path: Path) -> bool:
+    try:
+        return _parse(path) is not None
+    except InputError:
+        return False
+
+
+def _parse(file: Path) -> _Table | None:
+    """The table, split by the delimiter that shows a header or a row of labels."""
+    text = read_text(file)
+    if not text.strip():
+        raise InputError("the file is empty")
+    for delimiter in _DELIMITERS:
+        top = dict(islice(_rows(text, delimiter), _MOST_TITLE_ROWS))
+        for start, row in top.items():
+            if columns := match_header(row):
+                rows = {n: r for n, r in _rows(text, delimiter) if n > start and r != row}
+                return _Table(columns, rows)
+        if starts := [n for n, row in top.items() if _is_headerless(row)]:
+            rows = dict(_rows(text, delimiter))
+            for number, row in top.items():
+                if number < starts[0] and not is_image(to_path(row[0])):
+                    if any(row[4:]):
+                        raise InputError(f"line {number}: unknown columns; expected {_EXPECTED}")
+                    del rows[number]
+            return _Table(HEADERLESS, rows)
+    return None
+
+
+def _rows(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    """The rows that are neither blank nor comments, with their line numbers."""
+    reader = csv.reader(io.StringIO(text, None), delimiter=delimiter, skipinitialspace=True)
+    try:
+        for cells in reader:
+            row = [cell.strip() for cell in cells]
+            if any(row) and not (row[0].startswith("# ") and not any(row[4:])):
+                yield reader.line_num, row
+    except csv.Error as error:
+        raise InputError(f"line {reader.line_num}: {error}") from None
+
+
+def _is_headerless(row: list[str]) -> bool:
+    is_box = all(re.fullmatch(r"[-+]?[\d.,]+(e[-+]?\d+)?", cell, re.I) for cell in row[1:5])
+    is_negative = is_image(to_path(row[0])) and not any(row[1:])
+    return len(row) >= 6 and not any(row[6:]) and (is_box or is_negative)
+
+
+def _read_table(catalog: Catalog, file: Path, table: _Table) -> None:
+    assert catalog.folder
+    columns = table.columns
+    file_split = split_named_by(*catalog.folder.parts(file))
+    coordinates = table.coordinates()
+    decimal_mark = _decimal_mark(coordinates)
+    normalised = bool(decimal_mark) and all(map(_is_fraction, coordinates))
+    if "class" not in columns.others:
+        catalog.warnings.append(f"{catalog.name(file)} has no class column: all are 'object'")
+    by_name: dict[tuple[str, str | None], Entry] = {}
+    by_image: dict[Path, Entry] = {}
+    for number, row in table.rows.items():
+        if not (reference := columns.cell(row, "image")):
+            raise InputError(f"line {number}: the image's name is missing")
+        split = columns.cell(row, "split")
+        split = SPLIT_WORDS.get(split.lower(), split) or file_split
+        if (reference, split) not in by_name:
+            new = locate(catalog.folder, reference, file, split)
+            new.normalised = normalised
+            by_name[reference, split] = by_image.setdefault(new.image, new)
+            catalog.add(by_image[new.image], split or catalog.folder.split_of(new.image))
+        entry = by_name[reference, split]
+        with entry.reading(f"line {number}"):
+            _read_row(entry, row, columns, decimal_mark)
+    catalog.label_files[file] = list(by_image.values())
+
+
+def _is_fraction(cell: str) -> bool:
+    try:
+        return to_number(cell, "") <= 1.1
+    except InputError:
+        return True
+
+
+def _decimal_mark(cells: Sequence[str]) -> str | None:
+    """The mark that a table's coordinates show to be decimal, as 10,5 does and 1,050 does not."""
+    marks = {m for cell in cells if not _GROUPED.fullmatch(cell) for m in ".," if m in cell}
+    return "," if "," in marks else "." if marks else None
+
+
+def _to_coordinate(cell: str, name: str, decimal_mark: str | None) -> float:
+    if grouped := _GROUPED.fullmatch(cell):
+        if decimal_mark is None and grouped[1] == ",":
+            raise InputError(f"{name} {cell} is ambiguous; save numbers without digit grouping")
+        if decimal_mark not in (None, grouped[1]):
+            cell = cell.replace(grouped[1], "")
+    elif decimal_mark and "." in cell and "," in cell:
+        cell = cell.replace("," if decimal_mark == "." else ".", "")
+    return to_number(cell, name)
+
+
+def _read_row(entry: Entry, row: list[str], columns: Columns, decimal_mark: str | None) -> None:
+    if any(row[len(columns.titles) or 6 :]) or len(row) <= max(columns.box):
+        raise InputError(f"expected {len(columns.titles) or 6} values; got {len(row)}")
+    sides = {side: columns.cell(row, side) or "0" for side in ("image height", "image width")}
+    entry.state_size(*(_to_coordinate(cell, side, decimal_mark) for side, cell in sides.items()))
+    cells = [row[position] for position in columns.box]
+    name = columns.cell(row, "class")
+    if not name and not any(cells):
+        return
+    titles = [(columns.titles or "path x1 y1 x2 y2".split())[i] for i in columns.box]
+    x1, y1, x2, y2 = (_to_coordinate(c, title, decimal_mark) for c, title in zip(cells, titles))
+    if columns.layout == "centre and size":
+        x1, y1 = x1 - x2 / 2, y1 - y2 / 2
+    if columns.layout != "corners":
+        x2, y2 = x1 + x2, y1 + y2
+    entry.objects.append(
+        Annotation(
+            to_name(name) if "class" in columns.others else "object",
+            entry.sort_corners(x1, y1, x2, y2),
+            difficult=to_flag(columns.cell(row, "difficult"), "difficult"),
+            crowd=to_flag(columns.cell(row, "crowd"), "iscrowd"),
+        )
+    )

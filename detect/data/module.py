@@ -1,0 +1,147 @@
+"""The training and test sets of a run."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+from lightning import LightningDataModule
+from rich.console import RenderableType
+
+from detect.data import challenge
+from detect.data.catalog import Catalog, Entry
+from detect.data.checks import build_dataset, check_losses
+from detect.data.classes import ClassChoice, Classes, choose_classes, to_class_names
+from detect.data.formats import FORMATS, read_catalog, to_text
+from detect.data.splits import Splits, choose_splits, first_per_class
+from detect.data.summary import summarise
+from detect.errors import InputError, check_choice, check_count, check_flag, check_number
+from detect.structures import Dataset
+
+
+@dataclass(frozen=True)
+class _Plan:
+    catalog: Catalog
+    classes: Classes
+    splits: Splits
+
+
+class DetectionData(LightningDataModule):
+    """Two datasets with the same classes. Each is read when it is first used.
+
+    Args:
+        format: `voc`, `coco`, `yolo` or `csv`, or a dataset: `demo`, `voc2007` or `voc2010`.
+        root: The dataset's folder.
+        train: A split's name, a label file or image list relative to the root, or `all`.
+        test: The same, or `holdout` for a seeded part of the training split. A split that is
+            not named is the dataset's own, and never overlaps the other.
+        classes: Keep only these, in this order.
+        exif: Whether the labels mean each image as its EXIF orientation shows it.
+        images_per_class: Train on only the first so many images with each class.
+        seed: Decides which images are held out.
+        holdout: The fraction that is held out, on request or for want of a test split.
+        images: The demo's number of training scenes. It has half as many test scenes.
+        mirror: The URL of a folder with VOC's archives, in place of the official server.
+    """
+
+    def __init__(
+        self,
+        format: str,
+        root: str | Path | None = None,
+        train: str | None = None,
+        test: str | None = None,
+        classes: ClassChoice = None,
+        exif: bool = True,
+        images_per_class: int | None = None,
+        seed: int = 0,
+        holdout: float = 0.2,
+        images: int | None = None,
+        mirror: str | None = None,
+    ) -> None:
+        super().__init__()
+        check_choice("data.format", format, FORMATS)
+        check_flag("data.exif", exif)
+        check_count("seed", seed, least=0)
+        check_number("data.holdout", holdout, 0.01, 0.99)
+        if images_per_class is not None:
+            check_count("data.images_per_class", images_per_class)
+        if images is not None:
+            check_count("data.images", images)
+            if format != "demo":
+                raise InputError("data.images is only for the demo; see data.images_per_class")
+        self.format = format
+        self.root = to_text("data.root", root)
+        self.train = to_text("data.train", train) or ("train" if format == "voc2010" else None)
+        self.test = to_text("data.test", test)
+        self.classes = to_class_names(classes)
+        self.exif = exif
+        self.images_per_class = images_per_class
+        self.seed = seed
+        self.holdout = holdout
+        self.images = images
+        self.mirror = to_text("data.mirror", mirror)
+        self._skipped: dict[str, str] = {}
+
+    @property
+    def scorable(self) -> bool:
+        """False for VOC2010's test split, whose labels are not public."""
+        return (self.format, self.test) != ("voc2010", "test")
+
+    @cached_property
+    def train_set(self) -> Dataset:
+        self._fetch(self.train or "trainval", self._test_source)
+        plan = self._plan
+        entries = plan.splits.train
+        if not entries:
+            raise InputError(
+                "every labelled image is in the test split, so none is left to train on; set "
+                "data.train=all with data.test=holdout, or with data.test=all to score on them too"
+            )
+        if self.images_per_class:
+            entries = first_per_class(entries, plan.classes, self.images_per_class)
+        return self._build("training", entries)
+
+    @cached_property
+    def test_set(self) -> Dataset:
+        self._fetch(self._test_source)
+        return self._build("test", self._plan.splits.test)
+
+    def summary(self, *splits: str) -> RenderableType:
+        """Images and objects per class, and all warnings, for `train`, `test` or else both."""
+        for split in splits:
+            check_choice("split", split, ("train", "test"))
+        names = splits or ("train", "test")
+        return summarise({n: self.train_set if n == "train" else self.test_set for n in names})
+
+    @property
+    def _test_source(self) -> str:
+        """The split of a VOC challenge that the test images come from."""
+        if self.test == "holdout":
+            return self.train or "trainval"
+        return self.test or ("val" if self.format == "voc2010" else "test")
+
+    def _fetch(self, *splits: str) -> None:
+        if self.format in challenge.YEARS and challenge.fetch(
+            self.format, self.root, splits, self.mirror
+        ):
+            self.__dict__.pop("_plan", None)
+
+    @cached_property
+    def _plan(self) -> _Plan:
+        named = [self.train] if self.test == "holdout" else [self.train, self.test]
+        catalog = read_catalog(self.format, self.root, named, self.images)
+        if self.scorable:
+            splits = choose_splits(catalog, self.train, self.test, self.holdout, self.seed)
+        else:
+            splits = challenge.hidden_test_splits(catalog, self.train)
+        return _Plan(catalog, choose_classes(catalog, self.classes), splits)
+
+    def _build(self, role: str, entries: Sequence[Entry]) -> Dataset:
+        plan = self._plan
+        dataset = build_dataset(plan.catalog, entries, plan.classes, self.exif)
+        self._skipped |= dataset.skipped
+        check_losses(self._skipped, len({e.image for e in plan.splits.train + plan.splits.test}))
+        if not dataset.samples:
+            causes = "".join(f"\n  {cause}" for cause in list(dataset.skipped.values())[:20])
+            raise InputError(f"the {role} split has no usable image{causes}")
+        return replace(dataset, warnings=(*plan.splits.warnings, *dataset.warnings))

@@ -1,0 +1,52 @@
+"""What a run prints about its data before it starts."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+from rich import box
+from rich.console import Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from detect.data.text import some
+from detect.structures import Dataset
+
+
+def summarise(splits: Mapping[str, Dataset]) -> RenderableType:
+    """A table of images and objects per class and split, followed by every warning."""
+    classes = next(iter(splits.values())).classes
+    table = Table("class", box=box.SIMPLE_HEAD)
+    columns, totals = [], []
+    for split, dataset in splits.items():
+        labels = [sample.labels.tolist() for sample in dataset]
+        images = Counter(label for row in labels for label in set(row))
+        objects = Counter(label for row in labels for label in row)
+        table.add_column(f"{split} images", justify="right")
+        table.add_column(f"{split} objects", justify="right")
+        columns += [images, objects]
+        totals += [len(dataset), objects.total()]
+    for label, name in enumerate(classes):
+        table.add_row(Text(name), *(str(column[label]) for column in columns))
+    table.add_row("all", *map(str, totals), style="bold")
+    lines = [f"Warning: {warning}" for data in splits.values() for warning in data.warnings]
+    lines += [f"Warning: {warning}" for warning in _find_gaps(splits)]
+    lines += [
+        f"Left out {name}: {cause}"
+        for dataset in splits.values()
+        for name, cause in dataset.skipped.items()
+    ]
+    return Group(table, *(Text(line, "yellow") for line in dict.fromkeys(lines)))
+
+
+def _find_gaps(splits: Mapping[str, Dataset]) -> list[str]:
+    """Warn of classes with nothing to learn from, and of test images that training sees."""
+    if "train" not in splits:
+        return []
+    train, warnings = splits["train"], []
+    present = {label for sample in train for label in sample.labels[~sample.difficult].tolist()}
+    if absent := [name for label, name in enumerate(train.classes) if label not in present]:
+        warnings.append(f"Classes have no object to train on ({len(absent)}): {some(absent)}")
+    seen = {sample.digest for sample in train}
+    if copies := [sample.id for sample in splits.get("test", ()) if sample.digest in seen]:
+        warnings.append(f"Test images are also trained on ({len(copies)}): {some(copies)}")
+    return warnings
