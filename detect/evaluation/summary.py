@@ -1,0 +1,88 @@
+"""Every measure of a set of detections, in one call."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from detect.errors import InputError
+from detect.evaluation.coco import coco_ap
+from detect.evaluation.curves import Curve, class_curves
+from detect.evaluation.diagnosis import SIZES, ap_by_size, diagnose, outcome_shares, top_detections
+from detect.evaluation.keypoints import keypoint_metrics
+from detect.evaluation.masks import mask_metrics
+from detect.evaluation.matching import Matches, match
+from detect.structures import Dataset, Detections
+
+
+@dataclass(frozen=True, eq=False)
+class Evaluation:
+    """The figures, and the detail behind them."""
+
+    metrics: dict[str, Any]
+    """Ready for JSON, in percent. Classes with no object to find are left out."""
+    curves: dict[str, Curve]
+    detections: Sequence[Detections]
+    matches: Matches
+    outcomes: np.ndarray
+    """(D,) the `Outcome` of each row of `matches.detections`."""
+
+
+def evaluate(
+    dataset: Dataset,
+    detections: Sequence[Detections],
+    mean_keypoints: Mapping[str, Tensor] | None = None,
+) -> Evaluation:
+    """Score one `Detections` per sample.
+
+    Classes are paired by name, in any letter case. One that the detector lacks scores 0.
+    `mean_keypoints`, from the training set, adds a baseline to the keypoint figures.
+    """
+    matches = match(dataset, detections)
+    tested = matches.tested_classes()
+    if not tested:
+        raise InputError(
+            f"Nothing to evaluate: the {len(dataset)} test images have no labelled object "
+            "that is not difficult or a crowd"
+        )
+    curves, outcomes = class_curves(matches), diagnose(matches)
+    top = {label: outcomes[top_detections(matches, label)] for label in tested}
+    per_class = {
+        name: _class_metrics(matches, label, curves[name], top[label])
+        for label, name in tested.items()
+    }
+    rows = per_class.values()
+    by_size = {
+        size: [row["ap_by_size"][size] for row in rows if size in row["ap_by_size"]]
+        for size in SIZES
+    }
+    metrics = {
+        "voc07_map": fmean(row["voc07_ap"] for row in rows),
+        "voc_map": fmean(row["voc_ap"] for row in rows),
+        "coco_ap": fmean(row["coco_ap"] for row in rows),
+        "coco_ap50": fmean(row["coco_ap50"] for row in rows),
+        "per_class": per_class,
+        "diagnosis": outcome_shares(np.concatenate(list(top.values()))),
+        "ap_by_size": {size: fmean(aps) for size, aps in by_size.items() if aps},
+        **keypoint_metrics(dataset, detections, matches, mean_keypoints or {}),
+        **mask_metrics(dataset, detections, matches),
+    }
+    return Evaluation(metrics, curves, detections, matches, outcomes)
+
+
+def _class_metrics(
+    matches: Matches, label: int, curve: Curve, top_outcomes: np.ndarray
+) -> dict[str, Any]:
+    ap, ap50 = coco_ap(matches, label)
+    return {
+        "voc07_ap": curve.eleven_point_ap(),
+        "voc_ap": curve.all_point_ap(),
+        "coco_ap": ap,
+        "coco_ap50": ap50,
+        "objects": curve.objects,
+        "diagnosis": outcome_shares(top_outcomes),
+        "ap_by_size": ap_by_size(matches, label),
+    }

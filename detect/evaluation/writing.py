@@ -1,0 +1,95 @@
+"""Detections as result files: COCO's JSON, and the text that the VOC server takes."""
+
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from detect.errors import InputError, check_choice
+from detect.evaluation.masks import encode_mask
+from detect.evaluation.tables import DetectionTable, find_name, to_xywh
+from detect.files import atomic, write_text
+from detect.structures import Dataset, Detections
+
+
+def write_detections(
+    path: Path,
+    image_ids: Sequence[str | int],
+    sizes: Sequence[tuple[int, int]],
+    detections: Sequence[Detections],
+    category_ids: Mapping[str, int],
+    *,
+    transfer: bool = False,
+) -> None:
+    """Write COCO results, unrounded, one row to a line.
+
+    Rows also have `category_name`, and `exemplar` where there is one. `transfer` adds any masks and
+    keypoints. A class that is not in `category_ids` gets the id -1.
+    """
+    names, ids = list(category_ids), [*category_ids.values(), -1]
+    detected = {name for found in detections for name in found.classes}
+    id_of = {name: ids[find_name(name, names)] for name in detected}
+    with atomic(Path(path)) as scratch, scratch.open("w", encoding="utf-8") as file:
+        file.write("[")
+        separator = "\n"
+        for image_id, size, found in zip(image_ids, sizes, detections, strict=True):
+            columns = _columns(found, id_of) | (_transferred(found, size) if transfer else {})
+            for values in zip(*columns.values()):
+                row = {"image_id": image_id, **dict(zip(columns, values))}
+                file.write(separator + json.dumps(row))
+                separator = ",\n"
+        file.write("\n]\n")
+
+
+def write_voc_results(
+    folder: Path,
+    dataset: Dataset,
+    detections: Sequence[Detections],
+    competition: Literal["comp3", "comp4"],
+    year: int | str,
+    split: str,
+) -> None:
+    """Write `results/VOC<year>/Main/<competition>_det_<split>_<class>.txt` under `folder`.
+
+    `comp3` is for detectors that saw only VOC's data, and `comp4` for any others. Boxes are
+    one-based and inclusive.
+    """
+    check_choice("competition", competition, ("comp3", "comp4"))
+    found = DetectionTable.of(dataset, detections)
+    values = np.column_stack([found.scores, found.boxes + (1, 1, 0, 0)])
+    files = [f"{competition}_det_{split}_{name}.txt" for name in dataset.classes]
+    for file in files:
+        if Path(file).name != file:
+            raise InputError(f"Cannot write VOC results: {file!r} is not a plain file name")
+    for label, file in enumerate(files):
+        rows = found.labels == label
+        lines = (
+            f"{dataset[image].id} {' '.join(f'{value:.9g}' for value in row)}\n"
+            for image, row in zip(found.images[rows], values[rows].tolist())
+        )
+        write_text(Path(folder, "results", f"VOC{year}", "Main", file), "".join(lines))
+
+
+def _columns(found: Detections, id_of: Mapping[str, int]) -> dict[str, list[Any]]:
+    columns: dict[str, list[Any]] = {
+        "category_id": [id_of[name] for name in found.names],
+        "category_name": found.names,
+        "bbox": to_xywh(found.boxes.cpu().double().numpy()).tolist(),
+        "score": found.scores.tolist(),
+    }
+    if found.exemplars is not None:
+        columns["exemplar"] = found.exemplars.tolist()
+    return columns
+
+
+def _transferred(found: Detections, size: tuple[int, int]) -> dict[str, list[Any]]:
+    columns: dict[str, list[Any]] = {}
+    if found.masks is not None:
+        pairs = zip(found.masks, found.boxes.tolist())
+        columns["segmentation"] = [encode_mask(mask, box, size) for mask, box in pairs]
+    if found.keypoints is not None and found.keypoints.shape[1]:
+        keypoints = found.keypoints.where(found.keypoints[..., 2:] > 0, 0)
+        columns["keypoints"] = keypoints.flatten(1).tolist()
+    return columns
