@@ -1,5 +1,6 @@
 """The CPU solver: dual coordinate descent with shrinking, on threads."""
 
+import math
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -9,19 +10,13 @@ import torch
 from torch import Tensor
 
 from detect.linear import kernels
-from detect.linear.dual import Problems, check_finite, warn_unsolved
+from detect.linear.dual import Problems, first_theta, warn_unsolved
 from detect.linear.model import Linear
 
 MAX_ROUNDS = 200
-EPOCHS = 100
 MEAN_SAMPLES = 256
-STIFFNESS = 0.1
-MARGIN = 1.0
-DECAY = 1.0
-FIRST = 0.03
-FACTOR = 0.02
-FINAL = 0.7
-stats = np.zeros(4)
+STIFFNESS = 0.2
+FIRST_GOAL = 0.05  # an early exact gap brings back the rows that were shrunk too soon
 
 
 def solve(groups: Sequence[Problems], epsilon: float, tolerance: float) -> Linear:
@@ -34,37 +29,26 @@ def solve(groups: Sequence[Problems], epsilon: float, tolerance: float) -> Linea
 
 
 def _solve_group(problems: Problems, epsilon: float, tolerance: float) -> Linear:
+    """Alternate cheap epochs on the active rows with an exact gap, which takes a whole pass."""
+    count, features = problems.rows.shape
     rows = _as_arrays(problems.rows)
-    u, geometry, theta = _measure(rows, *problems.rows.shape)
-    state = _start(problems, theta)
-    count = len(state.alpha)
-    unsolved, margin = np.ones(count, bool), np.full(count, np.inf)
-    gap, dual, goal = np.zeros(count), np.zeros(count), np.full(count, FIRST)
+    u = _mean_direction(rows, count, features)
+    state = _start(problems, epsilon, rows, u)
+    unsolved, goals = np.ones(len(state.v), bool), np.full(len(state.v), FIRST_GOAL)
     for seed in range(1, MAX_ROUNDS + 1):
-        kernels.descend(
-            rows,
-            geometry,
-            state,
-            epsilon,
-            unsolved.copy(),
-            goal,
-            margin,
-            seed,
-            EPOCHS,
-            MARGIN,
-            DECAY,
-            stats,
-        )
-        kernels.certify(rows, geometry, state, epsilon, unsolved, margin, gap, dual)
-        stats[3] += 1
-        unsolved = gap > tolerance * dual
+        kernels.descend(rows, state, unsolved, goals, seed)
+        gaps = kernels.sweep(rows, state, np.arange(count), unsolved, False) + state.shift**2 / 2
+        duals = np.array([kernels.dual_value(state, k) for k in range(len(gaps))])
+        unsolved &= gaps > tolerance * duals
         if not unsolved.any():
             break
-        goal = np.maximum(FINAL * tolerance, FACTOR * gap / np.maximum(dual, gap + 1e-300))
+        # While the gap is wide the active rows are the wrong ones, and not worth solving well.
+        relative = gaps[unsolved] / np.maximum(duals, gaps)[unsolved]
+        goals[unsolved] = np.maximum(0.8 * tolerance, 0.02 * relative)
     else:
         warn_unsolved(tolerance)
-    w = (state.v + state.shift[:, None] * u).astype(np.float32)
-    return Linear(torch.from_numpy(w[:, :-1]), torch.from_numpy(w[:, -1]))
+    w = torch.from_numpy((state.v + state.shift[:, None] * u).astype(np.float32))
+    return Linear(w[:, :-1], w[:, -1])
 
 
 def _as_arrays(rows: Tensor) -> kernels.Rows:
@@ -76,33 +60,34 @@ def _as_arrays(rows: Tensor) -> kernels.Rows:
     return rows.crow_indices().numpy(), columns.view(f"u{columns.itemsize}"), rows.values().numpy()
 
 
-def _measure(rows: kernels.Rows, count: int, features: int) -> tuple[np.ndarray, kernels.Geometry]:
-    """The (D + 1,) direction u of the mean of some rows, and all rows' geometry about it."""
-    u = np.zeros(features + 1, np.float32)
-    kernels.add_rows(rows, np.arange(0, count, max(1, count // MEAN_SAMPLES)), u)
-    along, squares = np.empty(count), np.empty(count)
-    check_finite(np.square(u))
-    u /= max(1.0, np.sqrt(np.square(u).sum()))
-    kernels.measure_rows(rows, u, along, squares)
-    check_finite(squares)
-    stiff = np.square(along).sum()
-    theta = np.clip(STIFFNESS * (squares.sum() - stiff) / max(stiff, 1.0), 1e-4, 1.0)
-    return u, kernels.Geometry(along, np.maximum(squares - along**2, 1e-6 * squares)), theta
+def _mean_direction(rows: kernels.Rows, count: int, features: int) -> np.ndarray:
+    """The (D + 1,) unit vector u. Any is correct, so a sample of the rows will do."""
+    total = np.zeros(features + 1, np.float32)
+    kernels.add_rows(rows, np.arange(0, count, max(1, count // MEAN_SAMPLES)), total)
+    with np.errstate(invalid="ignore"):  # `first_theta` refuses rows that are not finite
+        return total / max(1.0, math.sqrt(np.square(total, dtype=float).sum()))
 
 
-def _start(problems: Problems, theta: float) -> kernels.State:
+def _start(problems: Problems, epsilon: float, rows: kernels.Rows, u: np.ndarray) -> kernels.State:
     targets, low, high = (
         np.ascontiguousarray(field.numpy())
         for field in (problems.targets, problems.low, problems.high)
     )
-    count, features = len(targets), problems.rows.shape[1]
+    size, count = targets.shape
+    along, squares = np.empty(count), np.empty(count)
+    kernels.measure_rows(rows, u, along, squares)
+    theta = first_theta(along, squares, STIFFNESS)
     return kernels.State(
-        targets,
-        low,
-        high,
+        epsilon=epsilon,
+        along=along,
+        across=(squares - along**2).clip(min=0),
+        targets=targets,
+        low=low,
+        high=high,
         alpha=np.zeros_like(targets),
         active=low < high,
-        v=np.zeros((count, features + 1), np.float32),
-        theta=np.full(count, theta),
-        shift=np.zeros(count),
+        v=np.zeros((size, len(u)), np.float32),
+        theta=np.full(size, theta),
+        shift=np.zeros(size),
+        margin=np.full(size, np.inf),
     )

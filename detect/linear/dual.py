@@ -14,7 +14,8 @@ short. Both solvers therefore use the proximal method of multipliers on that one
     w = v + shift · u,   shift = (1 − θ)(anchor − u·v)
 
 This keeps only a share θ of the curvature along u. The anchor is moved to u·w from time to
-time, which takes the shift to zero and leaves the optimum as it was.
+time, which multiplies the shift by 1 − θ and leaves the optimum as it was. Whenever the shift
+makes up most of the gap, θ doubles; θ = 1 is the plain dual.
 """
 
 import warnings
@@ -50,9 +51,18 @@ def row_gap(alpha: Any, residual: Any, low: Any, high: Any, epsilon: float) -> A
     return loss - alpha * residual + epsilon * abs(alpha)
 
 
-def check_finite(squared_norms: Any) -> None:
-    if not (squared_norms < float("inf")).all():
+def first_theta(along: Any, squares: Any, stiffness: float) -> Any:
+    """The θ that leaves `stiffness` times as much curvature along u as across it, over all rows.
+
+    Args:
+        along: (..., n) u·xᵢ, an array or a tensor.
+        squares: (..., n) ‖xᵢ‖².
+        stiffness: lower gives longer steps, but a shift that decays more slowly.
+    """
+    if not (squares < float("inf")).all():
         raise ValueError("rows must be finite")
+    stiff = (along**2).sum(-1).clip(min=1.0)
+    return (stiffness * (squares.sum(-1) / stiff - 1)).clip(1e-4, 1.0)
 
 
 def warn_unsolved(tolerance: float) -> None:

@@ -14,28 +14,28 @@ FASTMATH = {"reassoc", "contract", "nsz", "arcp"}
 kernel = numba.njit(nogil=True, cache=True, fastmath=FASTMATH, error_model="numpy")
 register_jitable(row_gap)
 
+OVER_RELAXATION = 4 / 3  # any value below 2 still raises the dual at each step
+MAX_EPOCHS = 100  # between two exact gaps
+
 # An (n, D) array, or CSR as (starts, columns, values).
 Rows = np.ndarray | tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
-class Geometry(NamedTuple):
-    """What the steps need to know of the rows."""
+class State(NamedTuple):
+    """K problems on the same rows, and their iterates, which are changed in place."""
 
+    epsilon: float
     along: np.ndarray  # (n,) u·xᵢ
     across: np.ndarray  # (n,) ‖xᵢ‖² − (u·xᵢ)²
-
-
-class State(NamedTuple):
-    """K problems and their iterates. Arrays are changed in place."""
-
     targets: np.ndarray  # (K, n), like the next four
     low: np.ndarray
     high: np.ndarray
     alpha: np.ndarray
-    active: np.ndarray  # bool: the rows that are not shrunk away
+    active: np.ndarray  # bool: the rows that shrinking has kept
     v: np.ndarray  # (K, D + 1) float32
-    theta: np.ndarray  # (K,)
-    shift: np.ndarray  # (K,)
+    theta: np.ndarray  # (K,), like the next two
+    shift: np.ndarray
+    margin: np.ndarray  # how far residuals are expected to move
 
 
 def _row(rows: Rows, i: int) -> Any:
@@ -104,93 +104,87 @@ def _shuffle(order: np.ndarray, seed: int) -> int:
 
 
 @kernel
-def _best_alpha(pull: float, curvature: float, low: float, high: float, epsilon: float) -> float:
-    """The α in [low, high] that maximises pull · α − ε|α| − ½ curvature · α²."""
-    shrunk = max(pull - epsilon, 0.0) + min(pull + epsilon, 0.0)
-    return min(max(shrunk / curvature, low), high)
+def _step(alpha: float, residual: float, curvature: float, epsilon: float) -> float:
+    """The a that maximises r(a − α) − ½ curvature (a − α)² − ε|a|, without the box."""
+    pull = residual + curvature * alpha
+    return (max(pull - epsilon, 0.0) + min(pull + epsilon, 0.0)) / curvature
 
 
 @kernel
-def _is_settled(
-    alpha: float, residual: float, low: float, high: float, epsilon: float, margin: float
-) -> bool:
-    """Whether α stays optimal when the residual moves by `margin` either way."""
-    can_rise = alpha < high and residual + margin > (epsilon if alpha >= 0 else -epsilon)
-    can_fall = alpha > low and residual - margin < (epsilon if alpha > 0 else -epsilon)
-    return not (can_rise or can_fall)
+def _slack(alpha: float, residual: float, low: float, high: float, epsilon: float) -> float:
+    """How far the residual can move before α should. Negative if α is not optimal now."""
+    to_rise = (epsilon if alpha >= 0 else -epsilon) - residual if alpha < high else np.inf
+    to_fall = residual - (epsilon if alpha > 0 else -epsilon) if alpha > low else np.inf
+    return min(to_rise, to_fall)
 
 
 @kernel
-def _dual(state: State, k: int, epsilon: float) -> float:
+def dual_value(state: State, k: int) -> float:
+    """D(α) of problem k."""
+    targets, alpha, v = state.targets[k], state.alpha[k], state.v[k]
     total = 0.0
-    for i, alpha in enumerate(state.alpha[k]):
-        total += state.targets[k, i] * alpha - epsilon * abs(alpha)
-    v = state.v[k]
+    for i in range(len(alpha)):
+        total += targets[i] * alpha[i] - state.epsilon * abs(alpha[i])
     for j in range(len(v)):
         total -= 0.5 * v[j] * v[j]
     return total
 
 
 @kernel
-def descend(
-    rows, geometry, state, epsilon, running, goal, margin, seed, epochs, MARGIN, DECAY, stats
-):
-    targets, low, high, alpha, active, v, theta, shift = state
-    along, across = geometry
-    problems, count = alpha.shape
-    order = np.arange(count)
-    for _ in range(epochs):
-        seed = _shuffle(order, seed)
-        gap, moved, moves = np.zeros(problems), np.zeros(problems), np.zeros(problems)
-        for i in order:
-            for k in range(problems):
-                if not (running[k] and active[k, i]):
-                    continue
-                values, columns = _row(rows, i)
-                old, lo, hi = alpha[k, i], low[k, i], high[k, i]
-                residual = targets[k, i] - _dot(values, columns, v[k]) - shift[k] * along[i]
-                stats[0] += 1
-                gap[k] += row_gap(old, residual, lo, hi, epsilon)
-                if _is_settled(old, residual, lo, hi, epsilon, 0.0):
-                    active[k, i] = not _is_settled(old, residual, lo, hi, epsilon, margin[k])
-                    continue
-                curvature = across[i] + theta[k] * along[i] ** 2
-                alpha[k, i] = _best_alpha(
-                    residual + DECAY * curvature * old, DECAY * curvature, lo, hi, epsilon
-                )
-                step = alpha[k, i] - old
-                _add(values, columns, step, v[k])
-                stats[1] += 1
-                shift[k] -= (1 - theta[k]) * step * along[i]
-                moved[k] += (step * curvature) ** 2
-                moves[k] += 1
-        stats[2] += 1
-        for k in range(problems):
-            if running[k]:
-                margin[k] = MARGIN * np.sqrt(moved[k] / max(moves[k], 1))
-                running[k] = gap[k] + shift[k] ** 2 / 2 > goal[k] * _dual(state, k, epsilon)
-                if running[k]:
-                    shift[k] *= 1 - theta[k]
-                    if shift[k] ** 2 / 2 > gap[k]:
-                        theta[k] = min(1.0, 2 * theta[k])
-        if not running.any():
-            break
+def sweep(
+    rows: Rows, state: State, order: np.ndarray, chosen: np.ndarray, learn: bool
+) -> np.ndarray:
+    """Visit the rows in `order` for the (K,) bool `chosen` problems, and mark the active rows.
+
+    A row serves all problems while it is in the cache.
+
+    Args:
+        learn: step on the active rows. Otherwise look at all rows and leave w as it is.
+
+    Returns:
+        (K,) sums of the rows' gaps as they were met, which are exact when not learning.
+    """
+    epsilon, along, across, targets, lows, highs, alphas, active, v, theta, shift, margin = state
+    gaps, moves, steps = np.zeros(len(chosen)), np.zeros(len(chosen)), np.zeros(len(chosen))
+    for i in order:
+        values, columns = _row(rows, i)
+        for k in range(len(chosen)):
+            if not (chosen[k] and (active[k, i] if learn else lows[k, i] < highs[k, i])):
+                continue
+            alpha, low, high = alphas[k, i], lows[k, i], highs[k, i]
+            residual = targets[k, i] - _dot(values, columns, v[k]) - shift[k] * along[i]
+            gaps[k] += row_gap(alpha, residual, low, high, epsilon)
+            slack = _slack(alpha, residual, low, high, epsilon)
+            active[k, i] = slack <= margin[k]
+            if learn and slack < 0:
+                curvature = (across[i] + theta[k] * along[i] ** 2) / OVER_RELAXATION
+                alphas[k, i] = min(max(_step(alpha, residual, curvature, epsilon), low), high)
+                change = alphas[k, i] - alpha
+                _add(values, columns, change, v[k])
+                shift[k] -= (1 - theta[k]) * change * along[i]
+                moves[k] += (change * curvature) ** 2
+                steps[k] += 1
+    for k in range(len(chosen)):
+        if steps[k]:
+            margin[k] = np.sqrt(moves[k] / steps[k])
+    return gaps
 
 
 @kernel
-def certify(rows, geometry, state, epsilon, unsolved, margin, gap, dual):
-    targets, low, high, alpha, active, v, _, shift = state
-    problems, count = alpha.shape
-    for k in range(problems):
-        if unsolved[k]:
-            gap[k], dual[k] = shift[k] ** 2 / 2, _dual(state, k, epsilon)
-    for i in range(count):
-        values, columns = _row(rows, i)
-        for k in range(problems):
-            lo, hi = low[k, i], high[k, i]
-            if unsolved[k] and lo < hi:
-                residual = (
-                    targets[k, i] - _dot(values, columns, v[k]) - shift[k] * geometry.along[i]
-                )
-                gap[k] += row_gap(alpha[k, i], residual, lo, hi, epsilon)
-                active[k, i] = not _is_settled(alpha[k, i], residual, lo, hi, epsilon, margin[k])
+def descend(rows: Rows, state: State, chosen: np.ndarray, goals: np.ndarray, seed: int) -> None:
+    """Run epochs until each chosen problem's active rows suggest a relative gap within its goal."""
+    running, order = chosen.copy(), np.arange(len(state.along))
+    theta, shift = state.theta, state.shift
+    for _ in range(MAX_EPOCHS):
+        for k in range(len(running)):
+            if running[k]:
+                shift[k] *= 1 - theta[k]
+        seed = _shuffle(order, seed)
+        gaps = sweep(rows, state, order, running, np.bool_(True))
+        for k in range(len(running)):
+            if running[k]:
+                running[k] = gaps[k] + shift[k] ** 2 / 2 > goals[k] * dual_value(state, k)
+                if running[k] and shift[k] ** 2 / 2 > gaps[k]:
+                    theta[k] = min(1.0, 2 * theta[k])
+        if not running.any():
+            break

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from detect.linear import coordinate
+from detect.linear import coordinate, gradient
 from detect.linear.dual import Problems
 from detect.linear.model import Linear
 from detect.linear.rows import check_rows
@@ -76,4 +76,5 @@ def _checked(costs: Tensor) -> Tensor:
 def _solve(groups: Sequence[Problems], epsilon: float, tolerance: float) -> Linear:
     if not tolerance > 0:
         raise ValueError(f"tolerance must be above zero; got {tolerance}")
-    return coordinate.solve(groups, epsilon, tolerance)
+    solver = coordinate if groups[0].rows.is_cpu else gradient
+    return solver.solve(groups, epsilon, tolerance)
