@@ -132,7 +132,7 @@ def dual_value(state: State, k: int) -> float:
 
 @kernel
 def sweep(
-    rows: Rows, state: State, order: np.ndarray, chosen: np.ndarray, learn: bool
+    rows: Rows, state: State, order: np.ndarray, chosen: np.ndarray, learn: bool | np.bool_
 ) -> np.ndarray:
     """Visit the rows in `order` for the (K,) bool `chosen` problems, and mark the active rows.
 
@@ -180,7 +180,7 @@ def descend(rows: Rows, state: State, chosen: np.ndarray, goals: np.ndarray, see
             if running[k]:
                 shift[k] *= 1 - theta[k]
         seed = _shuffle(order, seed)
-        gaps = sweep(rows, state, order, running, np.bool_(True))
+        gaps = sweep(rows, state, order, running, np.True_)  # a literal would compile it twice
         for k in range(len(running)):
             if running[k]:
                 running[k] = gaps[k] + shift[k] ** 2 / 2 > goals[k] * dual_value(state, k)
