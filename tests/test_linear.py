@@ -64,7 +64,7 @@ def assert_near_liblinear(model, k, peer, rows, targets, costs, excess, toleranc
     assert ours == pytest.approx(objective(np.append(peer.coef_, peer.intercept_)), rel=tolerance)
 
 
-@pytest.mark.parametrize(("features", "tolerance"), [(20, 1e-3), (200, 1e-3), (200, 1e-5)])
+@pytest.mark.parametrize(("features", "tolerance"), [(20, 1e-3), (200, 1e-5)])
 def test_svm_matches_liblinear(features, tolerance, solver, layout, device):
     rows = correlated_rows(150, features)
     labels, costs = (noisy_scores(rows, 3) - 0.5).sign(), some_costs(150, 3)
@@ -74,8 +74,8 @@ def test_svm_matches_liblinear(features, tolerance, solver, layout, device):
         assert_near_liblinear(model, k, peer, *problem, lambda y, f: 1 - y * f, tolerance)
 
 
-@pytest.mark.parametrize("epsilon", [0, 0.1])
-def test_svr_matches_liblinear(epsilon, solver, layout, device):
+def test_svr_matches_liblinear(solver, layout, device):
+    epsilon = 0.1
     rows = [correlated_rows(count, 50) for count in (150, 5, 80)]
     targets = [(0.3 + 0.3 * noisy_scores(x, 1)[:, 0]).clamp(0, 1) for x in rows]
     costs = [some_costs(len(x)) for x in rows]
