@@ -83,7 +83,7 @@ def describe(
     histograms = np.zeros((count, COLOUR_LENGTH + TEXTURE_LENGTH), np.float32)
     for y in range(height):
         for x in range(width):
-            region = np.uint32(segments[y, x])
+            region = segments[y, x]
             _extend(boxes, region, x, y, x + 1, y + 1)
             areas[region] += 1
             for channel in range(3):
