@@ -5,6 +5,9 @@ from pycocotools import mask as rle
 from detect.data.demo import demo_dataset
 from detect.errors import InputError
 
+# pycocotools raises this warning on each decode under NumPy 2.
+pytestmark = pytest.mark.filterwarnings("ignore:__array__ implementation:DeprecationWarning")
+
 
 @pytest.fixture(scope="module")
 def demo():
