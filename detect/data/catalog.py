@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from detect.data.folder import SPLIT_WORDS, Folder, to_path
+from detect.data.folder import SPLIT_WORDS, Folder, image_key, to_path
 from detect.data.text import fold, located, read_lines, some
 from detect.errors import InputError
 from detect.structures import Rle, Sample
@@ -16,7 +16,8 @@ from detect.structures import Rle, Sample
 Box = tuple[float, float, float, float]
 Polygons = list[list[float]]
 
-SWAPPED = "Corners were swapped, and are now sorted"
+MOST_OVERSHOOT = 0.1
+"""How far a normalised coordinate may lie outside the range 0 to 1."""
 
 
 @dataclass
@@ -65,7 +66,8 @@ class Entry:
 
     def sort_corners(self, x1: float, y1: float, x2: float, y2: float) -> Box:
         if x1 > x2 or y1 > y2:
-            self.notes.append((SWAPPED, f"{self.image.name} in {self.origin}"))
+            cause = "Corners were swapped, and are now sorted"
+            self.notes.append((cause, f"{self.image.name} in {self.origin}"))
         return min(x1, x2), min(y1, y2), max(x1, x2), max(y1, y2)
 
     def state_size(self, height: float, width: float) -> None:
@@ -114,9 +116,9 @@ class Catalog:
 
     def _find(self, split: str) -> list[Entry] | None:
         path = self.folder.root / to_path(split) if self.folder else None
-        if path in self.label_files:
+        if path and path in self.label_files:
             return self.label_files[path]
-        for name in (split, SPLIT_WORDS.get(split.lower())):
+        for name in (split, SPLIT_WORDS.get(split.lower(), split)):
             if name in self.splits:
                 return self.splits[name]
         if split == "trainval" and {"train", "val"} <= self.splits.keys():
@@ -139,11 +141,19 @@ class Catalog:
 
     def adopt_lists(self) -> None:
         """Let image lists such as `train.txt` define the splits, in place of folder names."""
-        listed = defaultdict(list)
+        listed: dict[str, list[Entry]] = defaultdict(list)
         for file in self._list_files():
             if split := SPLIT_WORDS.get(file.stem.lower()):
                 listed[split] += self.read_list(file)
-        self.splits |= {split: entries for split, entries in listed.items() if entries}
+        for split, entries in listed.items():
+            self.define_split(split, entries)
+
+    def define_split(self, split: str, entries: list[Entry]) -> None:
+        """Replace a split. Listed images that are missing join the catalog, to be reported."""
+        if entries:
+            self.splits[split] = entries
+            known = {entry.image for entry in self.entries}
+            self.entries += [entry for entry in entries if entry.image not in known]
 
     def _list_files(self) -> list[Path]:
         assert self.folder
@@ -175,8 +185,7 @@ class Catalog:
             if image := self.folder.find_image(name, path, split):
                 unlabelled = [Entry(image, self.name(image), labelled=False)]
                 return self._by_image.get(image, unlabelled)
-        stem = fold(to_path(names[0]).name)
-        if lost := self._lost.get(stem):
+        if lost := self._lost.get(image_key(to_path(names[0]))):
             return [lost]
         raise InputError(f"the image {names[0]} is missing")
 
@@ -186,7 +195,7 @@ class Catalog:
 
     @cached_property
     def _lost(self) -> dict[str, Entry]:
-        return {fold(entry.image.name): entry for entry in self.entries if entry.error}
+        return {image_key(e.image): e for e in self.entries if e.error and not e.image.exists()}
 
 
 def merge(entries: Iterable[Entry]) -> list[Entry]:

@@ -41,17 +41,16 @@ YEARS = {
 }
 
 
-def fetch(
-    year: str, root: str | Path | None, splits: Sequence[str], mirror: str | None = None
-) -> bool:
+def fetch(year: str, root: str | None, splits: Sequence[str], mirror: str | None = None) -> bool:
     """Unpack the archives that `splits` need, downloading them if need be. True if any was."""
     home = _home(root)
     words = {word for split in splits for word in re.findall("all|test|train|val", split)}
-    needed = {"trainval": words != {"test"}, "test": bool(words & {"all", "test"})}
+    needed = {"trainval": words != {"test"}, "test": not words or bool(words & {"all", "test"})}
     changed = False
     for archive in YEARS[year]:
-        lists = _folder(year, home) / "ImageSets" / "Main"
-        if not needed[archive.split] or (lists / f"{archive.split}.txt").exists():
+        folder = _folder(year, home)
+        marker = folder / "ImageSets" / "Main" / f"{archive.split}.txt"
+        if not needed[archive.split] or marker.exists():
             continue
         path = home / archive.name
         if archive.md5 and path.exists():
@@ -60,18 +59,14 @@ def fetch(
             base = mirror.rstrip("/") if mirror else f"{OFFICIAL_URL}/{year}"
             download(f"{base}/{archive.name}", path, archive.md5)
         if path.exists():
-            unpack(
-                path,
-                f"VOCdevkit/{year.upper()}",
-                _folder(year, home),
-                last=lists / f"{archive.split}.txt",
-            )
+            unpack(path, f"VOCdevkit/{year.upper()}", folder, last=marker)
             changed = True
     return changed
 
 
-def read(year: str, root: str | Path | None) -> Catalog:
-    catalog = voc.read(Folder(_folder(year, _home(root))))
+def read(year: str, root: str | None) -> Catalog:
+    folder = _folder(year, _home(root))
+    catalog = voc.read(Folder(folder)) if folder.is_dir() else Catalog(None)
     catalog.declared = {name: number for number, name in enumerate(CLASSES, 1)}
     if year == "voc2010" and "test" in catalog.splits:
         # The few XML files that come with these images belong to other tasks.
@@ -94,7 +89,7 @@ def hidden_test_splits(catalog: Catalog, train: str | None) -> Splits:
     return Splits(training, catalog.splits["test"], ["VOC2010's test labels are not public"])
 
 
-def _home(root: str | Path | None) -> Path:
+def _home(root: str | None) -> Path:
     cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
     return Path(root or cache / "detect" / "datasets").expanduser().resolve()
 

@@ -94,6 +94,7 @@ def _build_sample(
 ) -> tuple[Sample, list[str]]:
     """The entry's sample, and the causes for warnings about it."""
     _check_size(entry, info, exif)
+    _check_units(entry)
     height, width = info.size
     scale = np.array((width, height) if entry.normalised else (1, 1), float)
     rows = [i for i, item in enumerate(entry.objects) if classes.position(item.name) is not None]
@@ -151,6 +152,12 @@ def _check_size(entry: Entry, info: ImageInfo, exif: bool) -> None:
             else "; the labels may follow its EXIF orientation, so try data.exif=true"
         )
     raise InputError(message)
+
+
+def _check_units(entry: Entry) -> None:
+    far_corners = [value for item in entry.objects for value in item.box[2:]]
+    if not entry.normalised and any(0 < v < 1 for v in far_corners) and max(far_corners) <= 1:
+        raise InputError(f"the boxes of {entry.image.name} are fractions; expected pixels")
 
 
 def _mask(item: Annotation, size: tuple[int, int], scale: np.ndarray) -> Rle | None:

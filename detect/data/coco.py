@@ -30,13 +30,9 @@ def read(folder: Folder, named: Sequence[Path], search: bool) -> Catalog:
     # Where files number a class differently, results should carry the scored file's id.
     for file in sorted(files, key=lambda file: (splits[file] != "test", splits[file] != "val")):
         document = _load(folder, file)
-        if file in named or (
-            isinstance(document, dict) and document.keys() & {"images", "annotations"}
-        ):
+        if file in named or _is_coco(document):
             with located(folder.name(file)):
                 catalog.label_files[file] = _read_document(catalog, file, document, splits[file])
-    if not catalog.label_files:
-        raise InputError(f"{folder.root} holds no COCO labels: a JSON file with a list of images")
     for file in filter(catalog.label_files.__contains__, files):
         alias = file.stem.removeprefix("instances_") if "instances_" in file.stem else None
         for entry in catalog.label_files[file]:
@@ -67,6 +63,11 @@ def _load(folder: Folder, file: Path) -> Any:
             raise InputError(f"the JSON is damaged or cut off: {error}") from None
 
 
+def _is_coco(document: Any) -> bool:
+    keys = ("images", "annotations")
+    return isinstance(document, dict) and any(isinstance(document.get(key), list) for key in keys)
+
+
 def _records(document: Any, key: str) -> list[Json]:
     records = document.get(key) if isinstance(document, dict) else None
     if not isinstance(records, list) or not all(isinstance(record, dict) for record in records):
@@ -74,10 +75,13 @@ def _records(document: Any, key: str) -> list[Json]:
     return records
 
 
+def _whole(value: object) -> object:
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
 def _key(identifier: object) -> str:
     """One spelling for 7, 7.0 and "7"."""
-    is_whole = isinstance(identifier, float) and identifier.is_integer()
-    return f"{identifier:.0f}" if is_whole else str(identifier).strip()
+    return str(_whole(identifier)).strip()
 
 
 def _read_document(catalog: Catalog, file: Path, document: Any, split: str | None) -> list[Entry]:
@@ -90,7 +94,13 @@ def _read_document(catalog: Catalog, file: Path, document: Any, split: str | Non
     annotations = _records(document, "annotations")
     categories = _records(document, "categories")
     if companion := _keypoint_file(file):
-        _add_keypoints(annotations, categories, _load(catalog.folder, companion))
+        poses = _load(catalog.folder, companion)
+        with located(companion.name):
+            _copy_keypoints(_records(poses, "categories"), categories, ("id",))
+            identity = ("id", "image_id", "category_id")
+            if lost := _copy_keypoints(_records(poses, "annotations"), annotations, identity):
+                cause = f"{lost} annotations are not in {file.name}, and are not used"
+                catalog.warnings.append(f"{catalog.name(companion)}: {cause}")
     names = _read_categories(catalog, categories, annotations)
     for number, record in enumerate(annotations, 1):
         image = _key(record.get("image_id"))
@@ -106,12 +116,12 @@ def _read_document(catalog: Catalog, file: Path, document: Any, split: str | Non
 def _read_images(folder: Folder, file: Path, document: Any, split: str | None) -> dict[str, Entry]:
     entries: dict[str, Entry] = {}
     for number, record in enumerate(_records(document, "images"), 1):
-        identifier = record.get("id")
+        identifier = _whole(record.get("id"))
         name = record.get("file_name") or record.get("coco_url")
-        if not isinstance(identifier, str | int | float) or not isinstance(name, str):
+        if not isinstance(identifier, str | int) or not isinstance(name, str):
             raise InputError(f"image number {number} needs an id and a file_name")
         entry = locate(folder, name, file, split)
-        entry.id = identifier if isinstance(identifier, str) else int(identifier)
+        entry.id = identifier
         with entry.reading(f"image {identifier}"):
             entry.state_size(*(to_number(record.get(s) or 0, s) for s in ("height", "width")))
         first = entries.setdefault(_key(identifier), entry)
@@ -147,20 +157,16 @@ def _read_categories(
     return names
 
 
-def _add_keypoints(annotations: list[Json], categories: list[Json], companion: Any) -> None:
-    """Copy keypoints onto the records of the instances, which have the same ids."""
-    for key, records, identity in (
-        ("categories", categories, ("id", "name")),
-        ("annotations", annotations, ("id", "image_id", "category_id")),
-    ):
-        with located(f"its {_KEYPOINTS}* file"):
-            points = {
-                tuple(_key(record.get(field)) for field in identity): record.get("keypoints")
-                for record in _records(companion, key)
-            }
-        for record in records:
-            if found := points.get(tuple(_key(record.get(field)) for field in identity)):
-                record["keypoints"] = found
+def _copy_keypoints(sources: list[Json], targets: list[Json], identity: Sequence[str]) -> int:
+    """Give keypoints to the records with the same ids, and count the sources that have none."""
+
+    def key(record: Json) -> tuple[str, ...]:
+        return tuple(_key(record.get(field)) for field in identity)
+
+    points = {key(record): record["keypoints"] for record in sources if record.get("keypoints")}
+    for record in targets:
+        record["keypoints"] = points.pop(key(record), record.get("keypoints"))
+    return len(points)
 
 
 def _read_object(catalog: Catalog, record: Json, names: dict[str, str], entry: Entry) -> Annotation:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Literal
 
 from detect.errors import InputError
@@ -31,8 +31,9 @@ _TITLES = {
     "crowd": "iscrowd crowd isgroupof",
     "split": "split subset set",
 }
+_CORNERS = ("x1", "y1", "x2", "y2")
 _LAYOUTS: list[tuple[Layout, tuple[str, ...]]] = [
-    ("corners", ("x1", "y1", "x2", "y2")),
+    ("corners", _CORNERS),
     ("corner and size", ("x1", "y1", "box width", "box height")),
     ("centre and size", ("cx", "cy", "box width", "box height")),
     ("corner and size", ("x", "y", "box width", "box height")),
@@ -46,14 +47,16 @@ class Columns:
     """The positions of the four values of a box."""
     others: dict[str, int]
     """The positions of `image` and, where present, of `class`, `split` and so on."""
-    titles: Sequence[str] = field(default=())
+    titles: Sequence[str]
 
     def cell(self, row: Sequence[str], role: str) -> str:
         position = self.others.get(role, len(row))
         return row[position] if position < len(row) else ""
 
 
-HEADERLESS = Columns("corners", (1, 2, 3, 4), {"image": 0, "class": 5})
+HEADERLESS = Columns(
+    "corners", (1, 2, 3, 4), {"image": 0, "class": 5}, ("path", "x1", "y1", "x2", "y2", "class")
+)
 
 
 def match_header(row: Sequence[str]) -> Columns | None:
@@ -76,6 +79,9 @@ def match_header(row: Sequence[str]) -> Columns | None:
             if titles.count(titles[position]) > 1:
                 raise InputError(f"two columns are called {row[position]!r}")
         return Columns(layout, tuple(box.values()), others, row)
+    if len(corners := _assign(titles, _CORNERS, taken=())) == 3:
+        (absent,) = set(_CORNERS) - corners.keys()
+        raise InputError(f"the header has no column {_TITLES[absent].split()[0]} or {absent}")
     return None
 
 

@@ -4,11 +4,12 @@ import csv
 import io
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from detect.data.catalog import Annotation, Catalog, Entry, locate
+from detect.data.catalog import MOST_OVERSHOOT, Annotation, Catalog, Entry, locate
 from detect.data.columns import HEADERLESS, Columns, match_header
 from detect.data.folder import SPLIT_WORDS, Folder, is_image, split_named_by, to_path
 from detect.data.text import located, read_text, to_flag, to_name, to_number
@@ -17,13 +18,15 @@ from detect.errors import InputError
 _SUFFIXES = (".csv", ".tsv")
 _DELIMITERS = ",;\t|"
 _MOST_TITLE_ROWS = 20
-_GROUPED = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
-_EXPECTED = "rows of path,x1,y1,x2,y2,class, or a header such as filename,class,xmin,ymin,xmax,ymax"
+_IMAGE_SIZE = ("image height", "image width")
+_GROUPED = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
+EXPECTED = "rows of path,x1,y1,x2,y2,class, or a header such as filename,class,xmin,ymin,xmax,ymax"
 
 
 @dataclass(frozen=True)
 class _Table:
     columns: Columns
+    delimiter: str
     rows: dict[int, list[str]]
     """By line number."""
 
@@ -47,11 +50,9 @@ def read(folder: Folder, named: Sequence[Path], search: bool) -> Catalog:
             if table := _parse(file):
                 _read_table(catalog, file, table)
             elif file in named or len(found) == 1 or split_named_by(*folder.parts(file)):
-                raise InputError(f"expected {_EXPECTED}")
+                raise InputError(f"expected {EXPECTED}")
             else:
                 catalog.warnings.append(f"{folder.name(file)} is not a table of boxes: not read")
-    if not catalog.entries:
-        raise InputError(f"{folder.root} holds no CSV labels: {_EXPECTED}")
     return catalog
 
 
@@ -71,35 +72,47 @@ def _parse(file: Path) -> _Table | None:
         top = dict(islice(_rows(text, delimiter), _MOST_TITLE_ROWS))
         for start, row in top.items():
             if columns := match_header(row):
-                rows = {n: r for n, r in _rows(text, delimiter) if n > start and r != row}
-                return _Table(columns, rows)
+                rows = {
+                    n: r for n, r in _rows(text, delimiter, strict=True) if n > start and r != row
+                }
+                return _Table(columns, delimiter, rows)
         if starts := [n for n, row in top.items() if _is_headerless(row)]:
-            rows = dict(_rows(text, delimiter))
+            rows = dict(_rows(text, delimiter, strict=True))
             for number, row in top.items():
                 if number < starts[0] and not is_image(to_path(row[0])):
                     if any(row[4:]):
-                        raise InputError(f"line {number}: unknown columns; expected {_EXPECTED}")
+                        raise InputError(f"line {number}: unknown columns; expected {EXPECTED}")
                     del rows[number]
-            return _Table(HEADERLESS, rows)
+            return _Table(HEADERLESS, delimiter, rows)
     return None
 
 
-def _rows(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+def _rows(text: str, delimiter: str, strict: bool = False) -> Iterator[tuple[int, list[str]]]:
     """The rows that are neither blank nor comments, with their line numbers."""
-    reader = csv.reader(io.StringIO(text, None), delimiter=delimiter, skipinitialspace=True)
+    reader = csv.reader(
+        io.StringIO(text, None), delimiter=delimiter, skipinitialspace=True, strict=strict
+    )
     try:
         for cells in reader:
             row = [cell.strip() for cell in cells]
             if any(row) and not (row[0].startswith("# ") and not any(row[4:])):
                 yield reader.line_num, row
     except csv.Error as error:
-        raise InputError(f"line {reader.line_num}: {error}") from None
+        raise InputError(f"line {reader.line_num}: {error}; check the quotes") from None
 
 
 def _is_headerless(row: list[str]) -> bool:
-    is_box = all(re.fullmatch(r"[-+]?[\d.,]+(e[-+]?\d+)?", cell, re.I) for cell in row[1:5])
-    is_negative = is_image(to_path(row[0])) and not any(row[1:])
-    return len(row) >= 6 and not any(row[6:]) and (is_box or is_negative)
+    """Whether a row is a box, or else an image's name with some or all of a box left empty."""
+    expected = sum(map(bool, row[1:5])) if is_image(to_path(row[0])) else 4
+    return len(row) >= 6 and not any(row[6:]) and len(_numbers_among(row[1:5])) == expected
+
+
+def _numbers_among(cells: Sequence[str]) -> list[float]:
+    values = []
+    for cell in cells:
+        with suppress(InputError):
+            values.append(to_number(cell, "a cell"))
+    return values
 
 
 def _read_table(catalog: Catalog, file: Path, table: _Table) -> None:
@@ -107,17 +120,19 @@ def _read_table(catalog: Catalog, file: Path, table: _Table) -> None:
     columns = table.columns
     file_split = split_named_by(*catalog.folder.parts(file))
     coordinates = table.coordinates()
-    decimal_mark = _decimal_mark(coordinates)
-    normalised = bool(decimal_mark) and all(map(_is_fraction, coordinates))
+    decimal_mark = _decimal_mark(coordinates, table.delimiter)
+    normalised = _are_fractions(coordinates)
     if "class" not in columns.others:
         catalog.warnings.append(f"{catalog.name(file)} has no class column: all are 'object'")
     by_name: dict[tuple[str, str | None], Entry] = {}
     by_image: dict[Path, Entry] = {}
     for number, row in table.rows.items():
+        if _is_remark(row, columns):
+            continue
         if not (reference := columns.cell(row, "image")):
             raise InputError(f"line {number}: the image's name is missing")
-        split = columns.cell(row, "split")
-        split = SPLIT_WORDS.get(split.lower(), split) or file_split
+        stated = columns.cell(row, "split")
+        split = SPLIT_WORDS.get(stated.lower(), stated) or file_split
         if (reference, split) not in by_name:
             new = locate(catalog.folder, reference, file, split)
             new.normalised = normalised
@@ -129,45 +144,56 @@ def _read_table(catalog: Catalog, file: Path, table: _Table) -> None:
     catalog.label_files[file] = list(by_image.values())
 
 
-def _is_fraction(cell: str) -> bool:
-    try:
-        return to_number(cell, "") <= 1.1
-    except InputError:
-        return True
+def _is_remark(row: list[str], columns: Columns) -> bool:
+    """Whether a row holds units or totals, as spreadsheets have them above and below the data."""
+    image = columns.cell(row, "image").lower().rstrip(":")
+    has_numbers = any(map(str.isdigit, "".join(row)))
+    is_total = image in ("total", "totals", "sum") and not columns.cell(row, "class")
+    return is_total or not (image or has_numbers)
 
 
-def _decimal_mark(cells: Sequence[str]) -> str | None:
+def _are_fractions(cells: Sequence[str]) -> bool:
+    """Whether coordinates are fractions of the image's size, as in Open Images."""
+    values = _numbers_among(cells)
+    return any(0 < value < 1 for value in values) and max(values) <= 1 + MOST_OVERSHOOT
+
+
+def _decimal_mark(cells: Sequence[str], delimiter: str) -> str | None:
     """The mark that a table's coordinates show to be decimal, as 10,5 does and 1,050 does not."""
-    marks = {m for cell in cells if not _GROUPED.fullmatch(cell) for m in ".," if m in cell}
-    return "," if "," in marks else "." if marks else None
+    telling = [cell for cell in cells if not _GROUPED.fullmatch(cell)] or cells
+    marks = {max(".,", key=cell.rfind) for cell in telling if "." in cell or "," in cell}
+    if len(marks) == 1:
+        return marks.pop()
+    return "." if delimiter == "," else None
 
 
 def _to_coordinate(cell: str, name: str, decimal_mark: str | None) -> float:
-    if grouped := _GROUPED.fullmatch(cell):
-        if decimal_mark is None and grouped[1] == ",":
-            raise InputError(f"{name} {cell} is ambiguous; save numbers without digit grouping")
-        if decimal_mark not in (None, grouped[1]):
-            cell = cell.replace(grouped[1], "")
-    elif decimal_mark and "." in cell and "," in cell:
-        cell = cell.replace("," if decimal_mark == "." else ".", "")
-    return to_number(cell, name)
+    """A number, perhaps with its thousands set apart."""
+    if decimal_mark is None and _GROUPED.fullmatch(cell):
+        raise InputError(f"{name} {cell} is ambiguous; save numbers without digit grouping")
+    grouping = r"\s'’" + {".": ",", ",": ".", None: ""}[decimal_mark]
+    return to_number(re.sub(rf"^([1-9]\d{{0,2}})[{grouping}](?=\d{{3}}\b)", r"\1", cell), name)
 
 
 def _read_row(entry: Entry, row: list[str], columns: Columns, decimal_mark: str | None) -> None:
-    if any(row[len(columns.titles) or 6 :]) or len(row) <= max(columns.box):
-        raise InputError(f"expected {len(columns.titles) or 6} values; got {len(row)}")
-    sides = {side: columns.cell(row, side) or "0" for side in ("image height", "image width")}
-    entry.state_size(*(_to_coordinate(cell, side, decimal_mark) for side, cell in sides.items()))
-    cells = [row[position] for position in columns.box]
+    def number(position: int) -> float:
+        return _to_coordinate(row[position], columns.titles[position], decimal_mark)
+
+    if any(row[len(columns.titles) :]) or len(row) <= max(columns.box):
+        raise InputError(f"expected {len(columns.titles)} values; got {len(row)}")
     name = columns.cell(row, "class")
-    if not name and not any(cells):
+    if not name and not any(row[position] for position in columns.box):
         return
-    titles = [(columns.titles or "path x1 y1 x2 y2".split())[i] for i in columns.box]
-    x1, y1, x2, y2 = (_to_coordinate(c, title, decimal_mark) for c, title in zip(cells, titles))
+    x1, y1, x2, y2 = map(number, columns.box)
     if columns.layout == "centre and size":
         x1, y1 = x1 - x2 / 2, y1 - y2 / 2
     if columns.layout != "corners":
         x2, y2 = x1 + x2, y1 + y2
+    if all(columns.cell(row, side) for side in _IMAGE_SIZE):
+        height, width = (number(columns.others[side]) for side in _IMAGE_SIZE)
+        # Some tables' width and height are the box's own.
+        if max(abs(x2 - x1 - width), abs(y2 - y1 - height)) > 1:
+            entry.state_size(height, width)
     entry.objects.append(
         Annotation(
             to_name(name) if "class" in columns.others else "object",

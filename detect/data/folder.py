@@ -43,6 +43,11 @@ def is_image(path: PurePath) -> bool:
     return path.suffix.lower() in IMAGE_SUFFIXES
 
 
+def image_key(path: PurePath) -> str:
+    """What an image's name and its label file's stem have in common."""
+    return fold(path.stem if is_image(path) else path.name)
+
+
 def to_path(text: str) -> PurePosixPath:
     """A path as a label file from any system spells it."""
     return PurePosixPath(text.strip().replace("\\", "/"))
@@ -105,14 +110,12 @@ class Folder:
         """
         wanted = to_path(reference)
         split = split_named_by(*wanted.parts[:-1]) or split or self.split_of(label)
+        found = self._by_stem.get(image_key(wanted), [])
         if is_image(wanted):
             for base in (label.parent, self.root) if len(wanted.parts) > 1 else (label.parent,):
                 if os.path.isfile(path := os.path.normpath(base / wanted)):  # noqa: PTH113
                     return Path(path)
-            found = self._by_stem.get(fold(wanted.stem), [])
             found = [image for image in found if fold(image.suffix) == fold(wanted.suffix)]
-        else:
-            found = self._by_stem.get(fold(wanted.name), [])
         if len(wanted.parts) > 1 and (home := fold(wanted.parts[-2])) in self._image_folders:
             found = [image for image in found if fold(image.parts[-2]) == home]
         if split not in (None, "trainval") and split in self._image_splits:

@@ -8,13 +8,21 @@ from detect.data import challenge, coco, csv, voc, yolo
 from detect.data.catalog import Annotation, Catalog, Entry
 from detect.data.checks import build_dataset, check_losses
 from detect.data.classes import ClassChoice, choose_classes, to_class_names
+from detect.data.demo import demo_dataset
 from detect.data.folder import Folder, to_path
 from detect.data.splits import labelled
 from detect.data.text import some
 from detect.errors import InputError, check_choice, check_flag
 from detect.structures import Dataset
 
-FORMATS = ("demo", "voc", "coco", "yolo", "csv", *challenge.YEARS)
+_LABELS = {
+    "voc": (".xml", "an XML file with an <annotation> for each image"),
+    "coco": (".json", "a JSON file with images, annotations and categories"),
+    "yolo": (".txt", "a label file such as labels/a.txt for images/a.jpg"),
+    "csv": (".csv", f"a CSV file with {csv.EXPECTED}"),
+}
+"""Each format's suffix, and what it looks like."""
+FORMATS = ("demo", *_LABELS, *challenge.YEARS)
 
 
 def read_dataset(
@@ -43,6 +51,7 @@ def read_dataset(
     check_choice("format", format, FORMATS)
     check_flag("exif", exif)
     wanted = to_class_names(classes)
+    root = to_text("root", root)
     split = to_text("split", split) or "all"
     if format in challenge.YEARS:
         challenge.fetch(format, root, [split])
@@ -61,7 +70,7 @@ def to_text(name: str, value: object) -> str | None:
 
 
 def read_catalog(
-    format: str, root: str | Path | None, splits: Sequence[str | None], images: int | None = None
+    format: str, root: str | None, splits: Sequence[str | None], images: int | None = None
 ) -> Catalog:
     """Read a dataset's labels. If every one of `splits` is a label file, no other is opened."""
     if format == "demo":
@@ -76,6 +85,8 @@ def read_catalog(
         paths = [folder.root / to_path(split or "") for split in splits]
         named = [path for path in paths if reader.is_label_file(path)]
         catalog = reader.read(folder, list(dict.fromkeys(named)), search=len(named) < len(paths))
+    if not any(entry.labelled for entry in catalog.entries):
+        raise InputError(_explain_no_labels(format, folder))
     known = {entry.image for entry in catalog.entries if entry.labelled}
     strays = [entry.image for entry in catalog.entries if entry.image not in known]
     if names := list(dict.fromkeys(map(folder.name, strays))):
@@ -85,10 +96,21 @@ def read_catalog(
     return catalog
 
 
-def _check_root(format: str, root: str | Path | None) -> Path:
-    if not (text := to_text("data.root", root)):
+def _explain_no_labels(format: str, folder: Folder) -> str:
+    others = [
+        f"data={name}"
+        for name, (suffix, _) in _LABELS.items()
+        if name != format and folder.with_suffix(suffix)
+    ]
+    hint = f"; its files may suit {' or '.join(others)}" if others else ""
+    expected = _LABELS[format][1]
+    return f"no image in {folder.root} has {format.upper()} labels: expected {expected}{hint}"
+
+
+def _check_root(format: str, root: str | None) -> Path:
+    if not root:
         raise InputError(f"data={format} needs the dataset's folder: add data.root=FOLDER")
-    path = Path(os.path.abspath(Path(text).expanduser()))  # noqa: PTH100
+    path = Path(os.path.abspath(Path(root).expanduser()))  # noqa: PTH100
     if path.is_file():
         raise InputError(f"data.root must be the dataset's folder, unpacked; {path} is a file")
     if not path.is_dir():
@@ -96,16 +118,14 @@ def _check_root(format: str, root: str | Path | None) -> Path:
     return path
 
 
-def _draw_demo(root: str | Path | None, images: int | None) -> Catalog:
-    from detect.data.demo import demo_dataset
-
+def _draw_demo(root: str | None, images: int | None) -> Catalog:
     if root is not None:
         raise InputError("the demo has no data.root; name its format too: data=voc|coco|yolo|csv")
-    catalog = Catalog(None)
-    for split, count in (("train", images), ("test", images and max(1, images // 2))):
-        dataset = demo_dataset(split, count)
-        catalog.declared = dict(zip(dataset.classes, dataset.category_ids))
-        catalog.keypoint_names = dataset.keypoint_names
+    train = demo_dataset("train", images)
+    test = demo_dataset("test", images and max(1, images // 2))
+    declared = dict(zip(train.classes, train.category_ids))
+    catalog = Catalog(None, declared=declared, keypoint_names=train.keypoint_names)
+    for split, dataset in (("train", train), ("test", test)):
         for sample in dataset:
             entry = Entry(Path(split, str(sample.id)), "the demo", id=sample.id, drawn=sample)
             for row, label in enumerate(sample.labels.tolist()):

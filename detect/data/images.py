@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 from torch import Tensor
 
 from detect.errors import InputError
@@ -17,9 +17,19 @@ ImageSource = str | Path | Image.Image | np.ndarray | Tensor
 
 MAX_PIXELS = 150_000_000
 _TOO_LARGE = f"the image has more than the limit of {MAX_PIXELS:,} pixels; scale it down"
-_DEEP_MODES = ("I", "I;16", "I;16L", "I;16B", "I;16N")
+_DEEP_MODES = ("I", "I;16", "I;16L", "I;16B", "I;16N", "F")
 _NEARLY_BLACK = 16
 """The 8-bit level that 12-bit data reaches in a 16-bit file."""
+# ImageOps.exif_transpose also rewrites the EXIF block, which fails on some cameras' files.
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
 @dataclass(frozen=True)
@@ -52,8 +62,8 @@ def load_image(source: ImageSource, exif: bool = True) -> Tensor:
             return _to_tensor(image, exif)
     if isinstance(source, Image.Image):
         with _explaining(getattr(source, "filename", "") or "PIL image"):
-            _check_pixels(*source.size)
-            return _to_tensor(source.copy(), exif)
+            _check_pixels(source.height, source.width)
+            return _to_tensor(source, exif)
     if isinstance(source, np.ndarray | Tensor):
         with _explaining(f"image of shape {tuple(source.shape)}"):
             return _from_values(source)
@@ -66,15 +76,11 @@ def inspect_image(path: Path, exif: bool) -> ImageInfo:
     """Decode all of a file as cheaply as possible, and raise `InputError` if it is damaged."""
     with open_image(path) as image:
         size = image.height, image.width
+        is_deep = image.mode in _DEEP_MODES or ";16" in str(getattr(image, "tile", ""))
         image.draft("L", (1, 1))  # A JPEG is still read to its end, at an eighth of the size.
-        orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
-        sideways = orientation in (5, 6, 7, 8)
-        image.load()
-        if image.format == "TIFF":  # Pillow turns these itself.
-            size, sideways = (image.height, image.width), False
-        dark = image.mode in (*_DEEP_MODES, "F") and (
-            _to_bytes(_deep_values(image)).max() <= _NEARLY_BLACK
-        )
+        orientation = _orientation(image)
+        sideways = orientation >= 5
+        dark = is_deep and _to_tensor(image, exif=False).max() <= _NEARLY_BLACK
         with path.open("rb") as file:
             digest = hashlib.file_digest(file, "sha256")
     digest.update(f"orientation {orientation if exif else 1}".encode())
@@ -89,7 +95,7 @@ def open_image(path: Path) -> Iterator[Image.Image]:
         if path.stat().st_size == 0:
             raise InputError("the file is empty")
         with Image.open(path) as image:
-            _check_pixels(*image.size)
+            _check_pixels(image.height, image.width)
             yield image
 
 
@@ -105,21 +111,28 @@ def _explaining(name: str) -> Iterator[None]:
         raise InputError(f"{name}: not an image in a format that Pillow reads") from None
     except Image.DecompressionBombError:
         raise InputError(f"{name}: {_TOO_LARGE}") from None
-    except (OSError, SyntaxError, ValueError, EOFError) as error:
+    except (OSError, SyntaxError, ValueError, EOFError, RuntimeError) as error:
         raise InputError(f"{name}: the image cannot be read: {error}") from None
 
 
-def _check_pixels(*sides: int) -> None:
-    if sides[0] * sides[1] > MAX_PIXELS:
+def _check_pixels(height: int, width: int) -> None:
+    if height * width > MAX_PIXELS:
         raise InputError(_TOO_LARGE)
-    if 0 in sides:
+    if height * width == 0:
         raise InputError("the image has no pixels")
 
 
+def _orientation(image: Image.Image) -> int:
+    """The EXIF orientation that is left to apply. Decoding already turns a TIFF."""
+    image.load()
+    orientation = image.getexif().get(ExifTags.Base.Orientation)
+    return orientation if orientation in _TURNS else 1
+
+
 def _to_tensor(image: Image.Image, exif: bool) -> Tensor:
-    if exif:
-        ImageOps.exif_transpose(image, in_place=True)
-    if image.mode in (*_DEEP_MODES, "F"):
+    if exif and (orientation := _orientation(image)) != 1:
+        image = image.transpose(_TURNS[orientation])
+    if image.mode in _DEEP_MODES:
         image = Image.fromarray(_to_bytes(_deep_values(image)))
     if image.has_transparency_data:
         layer = image.convert("RGBA")
@@ -159,7 +172,7 @@ def _from_values(source: np.ndarray | Tensor) -> Tensor:
     if isinstance(source, Tensor):
         source = (source.float() if source.is_floating_point() else source).numpy(force=True)
     values = np.moveaxis(source, channel_axis, -1) if source.ndim == 3 else source[..., None]
-    _check_pixels(*values.shape)
+    _check_pixels(*values.shape[:2])
     values = _to_bytes(values)
     if values.shape[2] == 3:
         return torch.from_numpy(values.transpose(2, 0, 1).copy())

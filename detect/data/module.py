@@ -71,8 +71,10 @@ class DetectionData(LightningDataModule):
                 raise InputError("data.images is only for the demo; see data.images_per_class")
         self.format = format
         self.root = to_text("data.root", root)
-        self.train = to_text("data.train", train) or ("train" if format == "voc2010" else None)
+        self.train = to_text("data.train", train)
         self.test = to_text("data.test", test)
+        if format == "voc2010" and self.test in (None, "holdout"):
+            self.train = self.train or "train"
         self.classes = to_class_names(classes)
         self.exif = exif
         self.images_per_class = images_per_class

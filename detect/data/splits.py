@@ -39,7 +39,7 @@ def choose_splits(
         return divide(choose_training(catalog, train))
     if train and test:
         splits = Splits(labelled(catalog, train), labelled(catalog, test))
-        if shared := len(splits.train) - len(_without(splits.train, splits.test)):
+        if shared := _overlap(splits.train, splits.test):
             splits.warnings.append(
                 f"data.train={train} and data.test={test} overlap in {shared} images, "
                 "so the scores will be too high"
@@ -58,9 +58,8 @@ def choose_splits(
     if not test and (not testing or (own and not training)):
         return divide(everything, f"With no separate test split, {holdout:.0%} is held out")
     warnings = [] if test else _unused(catalog, everything, training + testing)
-    if not test and (train_only := _own(catalog, "train")):
-        if shared := len(train_only) - len(_without(train_only, testing)):
-            warnings.append(f"{shared} images are in both splits, and are only scored")
+    if not test and (shared := _overlap(_own(catalog, "train"), testing)):
+        warnings.append(f"{shared} images are in both splits, and are only scored")
     return Splits(training, testing, warnings)
 
 
@@ -101,6 +100,10 @@ def _has_objects(entries: Sequence[Entry]) -> bool:
 def _without(entries: Sequence[Entry], others: Sequence[Entry]) -> list[Entry]:
     images = {entry.image for entry in others}
     return [entry for entry in entries if entry.image not in images]
+
+
+def _overlap(entries: Sequence[Entry], others: Sequence[Entry]) -> int:
+    return len(entries) - len(_without(entries, others))
 
 
 def _unused(catalog: Catalog, entries: Sequence[Entry], used: Sequence[Entry]) -> list[str]:

@@ -54,7 +54,7 @@ def to_number(value: object, name: str) -> float:
     if not text:
         raise InputError(f"{name} is missing")
     try:
-        number = float(text.replace(",", "."))
+        number = float(fold(text).replace(",", "."))
     except ValueError:
         number = math.nan
     if not math.isfinite(number):
@@ -80,8 +80,8 @@ def to_name(value: object) -> str:
 
 
 def fold(text: str) -> str:
-    """The form in which names are compared."""
-    return unicodedata.normalize("NFC", text).casefold()
+    """The form in which names are compared: one letter case, width and kind of space."""
+    return unicodedata.normalize("NFKC", text).casefold()
 
 
 def some(items: Sequence[object], most: int = 5, separator: str = ", ") -> str:

@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
 from detect.data.catalog import Annotation, Catalog, Entry, locate
-from detect.data.folder import Folder, is_image, to_path
+from detect.data.folder import Folder, image_key, to_path
 from detect.data.text import (
     MAX_IMAGE_LABEL_BYTES,
     fold,
@@ -21,6 +21,7 @@ _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
 
 def read(folder: Folder) -> Catalog:
+    """Pair each XML file with its image. Images without one are entries that are not labelled."""
     catalog = Catalog(folder)
     files = folder.with_suffix(".xml")
     stems = {fold(file.stem) for file in files}
@@ -33,8 +34,6 @@ def read(folder: Folder) -> Catalog:
         if entry := _read_file(folder, file, stems):
             entry.instance_map = maps.get((file.parent.parent, file.stem)) if maps else None
             catalog.add(entry, folder.split_of(file) or folder.split_of(entry.image))
-    if not files or not catalog.entries:
-        raise InputError(f"{folder.root} holds no VOC labels: XML files with an <annotation>")
     paired = {entry.image for entry in catalog.entries}
     for image in folder.images:
         if image not in paired:
@@ -84,15 +83,15 @@ def _follow_filename(
 ) -> Entry:
     """Keep the pairing by the XML's own name. `<filename>` counts only where that fails."""
     named = to_path(filename)
-    stem = fold(named.stem if is_image(named) else named.name)
+    stem = image_key(named)
     is_own = fold(file.stem) in (stem, fold(named.name))
     if not stem or (is_own and not entry.error):
         return entry
     other = locate(folder, named.name, file)
+    if entry.error:
+        return other if is_own or not (other.error or stem in stems) else entry
     if other.error:
         return entry
-    if entry.error:
-        return other if is_own or stem not in stems else entry
     cause = "<filename> names another image; the XML's own name was followed"
     entry.notes.append((cause, f"{entry.origin} names {named.name}, not {entry.image.name}"))
     return entry

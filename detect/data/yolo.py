@@ -1,14 +1,13 @@
 """YOLO: one text file per image, with boxes or polygons in fractions of its size."""
 
 import re
-from collections import Counter
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from detect.data.catalog import Annotation, Catalog, Entry, declare, locate
-from detect.data.folder import SPLIT_WORDS, Folder, to_path
+from detect.data.catalog import MOST_OVERSHOOT, Annotation, Catalog, Entry, declare, locate
+from detect.data.folder import SPLIT_WORDS, Folder, image_key, to_path
 from detect.data.text import (
     MAX_IMAGE_LABEL_BYTES,
     fold,
@@ -20,7 +19,6 @@ from detect.data.text import (
 )
 from detect.errors import InputError
 
-_MOST_OVERSHOOT = 0.1
 _NAME_FILES = ("classes.txt", "labels.txt", "_classes.txt", "_darknet.labels")
 
 Settings = dict[str, Any]
@@ -29,7 +27,7 @@ Settings = dict[str, Any]
 def read(folder: Folder) -> Catalog:
     catalog = Catalog(folder)
     settings_file, settings = _find_settings(folder)
-    with located(folder.name(settings_file) if settings_file else "class list"):
+    with located(folder.name(settings_file) if settings_file else folder.root):
         names = _names_in(settings["names"]) if settings else _names_beside(folder)
         catalog.declared = declare((name, index + 1) for index, name in names.items())
         points, dimensions = _keypoint_shape(settings)
@@ -37,10 +35,8 @@ def read(folder: Folder) -> Catalog:
         if file:
             _read_rows(entry, file, names, points, dimensions)
         catalog.add(entry, folder.split_of(entry.image))
-    if not any(entry.labelled and entry.image.is_file() for entry in catalog.entries):
-        raise InputError(
-            f"no image in {folder.root} has a YOLO label file, as images/a.jpg has labels/a.txt"
-        )
+    if all(not entry.labelled for entry in catalog.entries):
+        return catalog
     if not names:
         used = {int(item.name) for entry in catalog.entries for item in entry.objects}
         catalog.declared = {str(index): index + 1 for index in sorted(used)}
@@ -50,23 +46,34 @@ def read(folder: Folder) -> Catalog:
     catalog.adopt_lists()
     if settings_file:
         _adopt_splits(catalog, settings_file, settings)
-    _accept_negatives(catalog)
+    _accept_negatives(catalog, folder)
     return catalog
 
 
 def _find_settings(folder: Folder) -> tuple[Path | None, Settings]:
     """The nearest YAML file with class names, `data.yaml` before others."""
+    nearest: tuple[Path | None, Settings] = None, {}
     files = folder.with_suffix(".yaml", ".yml")
     for file in sorted(files, key=lambda file: (len(file.parts), file.stem != "data")):
+        chosen, settings = nearest
+        if chosen and (file.parent == chosen.parent or len(file.parts) > len(chosen.parts)):
+            continue
         with located(folder.name(file)):
-            try:
-                # Every value stays text, or else a class called `no` would become False.
-                settings = yaml.load(read_text(file), yaml.BaseLoader)
-            except yaml.YAMLError as error:
-                raise InputError(f"the YAML is damaged: {error}") from None
-        if isinstance(settings, dict) and "names" in settings:
-            return file, settings
-    return None, {}
+            if not (other := _read_settings(file)):
+                continue
+            if chosen and other["names"] != settings["names"]:
+                raise InputError(f"its names differ from those of {folder.name(chosen)}")
+        nearest = nearest if chosen else (file, other)
+    return nearest
+
+
+def _read_settings(file: Path) -> Settings:
+    try:
+        # Every value stays text, or else a class called `no` would become False.
+        settings = yaml.load(read_text(file), yaml.BaseLoader)
+    except yaml.YAMLError as error:
+        raise InputError(f"the YAML is damaged: {' '.join(str(error).split())}") from None
+    return settings if isinstance(settings, dict) and "names" in settings else {}
 
 
 def _names_in(names: object) -> dict[int, str]:
@@ -180,7 +187,7 @@ def _read_row(
             f"expected a class with 4 values for a box, or 3 or more points for a polygon; "
             f"got {len(values)} values"
         )
-    if not -_MOST_OVERSHOOT <= min(values) <= max(values) <= 1 + _MOST_OVERSHOOT:
+    if not -MOST_OVERSHOOT <= min(values) <= max(values) <= 1 + MOST_OVERSHOOT:
         worst = max(values, key=lambda value: abs(value - 0.5))
         raise InputError(f"the values are not normalised to the range 0 to 1; got {worst:g}")
     if len(values) == 4:
@@ -205,8 +212,7 @@ def _adopt_splits(catalog: Catalog, file: Path, settings: Settings) -> None:
                 entries += catalog.read_list(path)
             elif path:
                 entries += [e for e in catalog.entries if e.image.is_relative_to(path)]
-        if entries:
-            catalog.splits[split] = entries
+        catalog.define_split(split, entries)
 
 
 def _find_beside(bases: tuple[Path, ...], text: str) -> Path | None:
@@ -221,10 +227,22 @@ def _find_beside(bases: tuple[Path, ...], text: str) -> Path | None:
     return None
 
 
-def _accept_negatives(catalog: Catalog) -> None:
-    """An image without a label file is a negative, if others of its folder have one."""
-    labelled = Counter(entry.image.parent for entry in catalog.entries if entry.labelled)
+def _accept_negatives(catalog: Catalog, folder: Folder) -> None:
+    """An image without a label file is a negative, if others of its split have one.
+
+    It is not if a label file bears its name but could not be paired with it, or is VOC's.
+    """
+
+    def home(image: Path) -> object:
+        place = folder.split_of(image), "images" in map(fold, folder.parts(image))
+        return place if any(place) else image.parent
+
+    homes = {home(entry.image) for entry in catalog.entries if entry.labelled}
+    doubtful = {image_key(e.image) for e in catalog.entries if e.error and not e.image.exists()}
+    doubtful |= {fold(file.stem) for file in folder.with_suffix(".xml")}
     for entry in catalog.entries:
-        if not entry.labelled and labelled[entry.image.parent]:
+        if entry.labelled or image_key(entry.image) in doubtful:
+            continue
+        if home(entry.image) in homes:
             entry.labelled = True
             entry.notes.append(("Images with no label file count as negatives", entry.origin))
