@@ -49,7 +49,7 @@ def choose_classes(catalog: Catalog, wanted: Sequence[str] | None) -> Classes:
     undeclared = sorted(spellings.keys() - known.keys())
     for number, key in enumerate(undeclared, max(catalog.declared.values(), default=0) + 1):
         counts = spellings[key]
-        known[key] = max(counts, key=lambda name: (counts[name], name)), number
+        known[key] = max(counts, key=lambda name: (counts[name], name == key, name)), number
     for name in wanted or ():
         if fold(name) not in known:
             names = some([name for name, _ in known.values()], 100)
