@@ -1,1 +1,19 @@
-"""Explainable part-based object detectors."""
+"""Explainable part-based object detectors. See docs/api.md."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from detect.errors import InputError
+
+if TYPE_CHECKING:
+    from detect.api import Model, Result, load, propose
+    from detect.data import read_dataset
+
+__all__ = ["InputError", "Model", "Result", "load", "propose", "read_dataset"]
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use, so that `--help` does not wait for torch."""
+    if name not in __all__:
+        raise AttributeError(f"module 'detect' has no attribute {name!r}")
+    return getattr(import_module("detect.data" if name == "read_dataset" else "detect.api"), name)

@@ -4,11 +4,13 @@ The names of records and of their fields are part of the checkpoint format.
 """
 
 import dataclasses
-from collections.abc import Callable
-from typing import Any, ClassVar, Self
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, Self, TypeVar
 
 import torch
 from torch import Tensor
+
+R = TypeVar("R", bound="Record")
 
 
 class Record:
@@ -23,6 +25,15 @@ class Record:
     def to(self, device: torch.device | str) -> Self:
         """A copy with all tensors on `device`."""
         return unpack(pack(self, lambda tensor: tensor), device)
+
+
+class Table(Record):
+    """A record whose tensors have one row per item. Indexing selects rows of them all."""
+
+    def __getitem__(self, index: int | slice | Tensor) -> Self:
+        rows = [index] if isinstance(index, int) else index
+        values = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        return type(self)(**{k: v[rows] if isinstance(v, Tensor) else v for k, v in values.items()})
 
 
 def _own_storage(tensor: Tensor) -> Tensor:
@@ -53,3 +64,15 @@ def unpack(value: Any, device: torch.device | str = "cpu") -> Any:
     if isinstance(value, list | tuple):
         return type(value)(unpack(item, device) for item in value)
     return value.to(device) if isinstance(value, Tensor) else value
+
+
+def concatenate(records: Sequence[R]) -> R:
+    """Join records of one kind, field by field, along their first dimension."""
+
+    def join(values: list[Any]) -> Any:
+        if isinstance(values[0], Record):
+            return concatenate(values)
+        return torch.cat(values) if isinstance(values[0], Tensor) else sum(values, [])
+
+    names = [field.name for field in dataclasses.fields(records[0])]
+    return type(records[0])(*(join([getattr(one, name) for one in records]) for name in names))

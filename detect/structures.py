@@ -5,14 +5,14 @@ Sizes are `(height, width)`. Images are `(3, H, W)` uint8 RGB tensors.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
 import torch
 from torch import Tensor
 
-from detect.records import Record
+from detect.records import Record, Table
 
 Rle = dict[str, Any]
 """A mask over the whole image, in pycocotools' compressed run-length form."""
@@ -114,7 +114,7 @@ class Regions(Record):
 
 
 @dataclass(frozen=True, eq=False)
-class Detections(Record):
+class Detections(Table):
     """N detections in one image. Zero rows is a valid value."""
 
     boxes: Tensor
@@ -135,11 +135,6 @@ class Detections(Record):
 
     def __len__(self) -> int:
         return len(self.scores)
-
-    def __getitem__(self, index: int | slice | Tensor) -> Self:
-        rows = [index] if isinstance(index, int) else index
-        values = {field.name: getattr(self, field.name) for field in fields(Detections)}
-        return replace(self, **{k: v[rows] for k, v in values.items() if isinstance(v, Tensor)})  # type: ignore[arg-type]
 
     @property
     def names(self) -> list[str]:

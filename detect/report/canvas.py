@@ -63,6 +63,8 @@ class Canvas:
         least_stroke_px: int = 2,
     ) -> None:
         self._picture, self._corner = picture, corner
+        self.view = (*corner, corner[0] + picture.width / zoom, corner[1] + picture.height / zoom)
+        """The box of the source that the picture shows."""
         self._oversampling = 2 if max(picture.size) <= 1600 else 1
         self._scale = zoom * self._oversampling
         size = picture.width * self._oversampling, picture.height * self._oversampling

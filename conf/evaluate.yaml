@@ -1,0 +1,17 @@
+defaults:
+  - stages
+  - _self_
+  - override hydra/job_logging: none
+
+model: null  # a model.ckpt, or
+detections: null  # a file of COCO results
+weights: null  # a local file with the model's backbone weights
+
+hydra:
+  help:
+    header: |
+      Score a model, or a file of detections, on a dataset's test split.
+
+      Examples:
+        detect-evaluate model=RUN/model.ckpt data=voc2007
+        detect-evaluate detections=FILE.json data=voc data.root=my-data data.test=all

@@ -1,0 +1,23 @@
+# @package _global_
+defaults:
+  - /features: sift
+
+method:
+  _target_: detect.arpool.model.RegionPooling
+  N: 20  # candidates per exemplar at test time
+  N_train: 50  # and in training
+  L: 10  # most parts per exemplar
+  exemplars: auto  # per class; auto is about twice the root of its objects, at most 50
+  pooling: region  # or spm, the paper's spatial pyramid
+  matching: features  # or sift, to cluster and match on SIFT whatever is pooled
+  part_overlap: 0.2  # a part is dropped above this mask IoU with a larger one
+  whole_box: true  # the whole box is the first of the L parts
+  context: true  # also pool four strips around the box
+  mirror: true  # also train on mirrored matches
+  likeness: 0.0  # from 0 to 1: weight objects by how much they look like the exemplar
+  vote: true  # score a box by the mean of the exemplars that chose it, not the best
+  box_regression: true
+  box_penalty: 0.3  # the ridge penalty of box regression
+  C: auto  # of the SVRs; auto depends on the features
+  epsilon: 0.1
+  nms_iou: 0.3

@@ -1,0 +1,19 @@
+# @package _global_
+defaults:
+  - /features: hog
+
+method:
+  _target_: detect.midlevel.model.MidLevel
+  elements: auto  # per class; auto is up to 500, by the number of objects
+  localisers: auto  # further elements that match the whole box; auto is up to 50
+  miner: means  # or modes, the published objective, or singh, the paper's comparison
+  regions: 7  # pooling regions: 5 or 7
+  window_cells: auto  # an element's side; auto is 6 for HOG and 1 for a backbone
+  dimensions: 256  # whitened directions
+  reach: 1.5  # a proposal is pooled enlarged so many times
+  positive_iou: auto  # from which a proposal is a positive; 1 means only true boxes
+  negative_iou: auto  # below which it is a negative
+  C: auto  # of the SVMs; the three autos depend on the features
+  box_regression: true
+  box_penalty: 2.0  # the ridge penalty of box regression
+  nms_iou: 0.3

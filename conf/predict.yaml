@@ -1,0 +1,22 @@
+defaults:
+  - common
+  - _self_
+  - override hydra/job_logging: none
+
+model: null  # a model.ckpt
+source: null  # an image, a folder or a glob
+threshold: auto  # the lowest score to keep; auto is each class's own
+pictures: true  # draw the boxes on each image
+explain: false  # also draw why each detection was made
+exif: true  # turn images as their EXIF orientation says
+device: auto  # or cpu, cuda, cuda:1
+weights: null  # a local file with the model's backbone weights
+
+hydra:
+  help:
+    header: |
+      Find objects in photos. Writes detections.json and pictures with boxes.
+
+      Examples:
+        detect-predict model=RUN/model.ckpt source=photos/
+        detect-predict model=RUN/model.ckpt 'source=photos/*.jpg' explain=true run_dir=found

@@ -1,0 +1,4 @@
+# Arguments of Lightning's Trainer. See docs/clusters.md.
+accelerator: auto  # CUDA if there is one, or else the CPU
+devices: 1  # per node; on the CPU, processes
+num_nodes: 1

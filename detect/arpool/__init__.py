@@ -1,0 +1,1 @@
+"""Adaptive Region Pooling (Tsai, Hamsici and Yang, CVPR 2015)."""

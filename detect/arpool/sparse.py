@@ -1,0 +1,114 @@
+"""Max pooling of sparse codes under masks: a Numba kernel for CPUs, and scatters for the rest."""
+
+import warnings
+
+import numba
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from detect.features import FeatureMap
+
+warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
+
+
+def _edges(start: Tensor, end: Tensor, cells: int, points: int) -> Tensor:
+    """(N, cells + 1) the first point of the map that is centred in or after each layout cell."""
+    lines = start[:, None].lerp(end[:, None], torch.linspace(0, 1, cells + 1, device=start.device))
+    return (lines - 0.5).ceil().clamp(0, points).long()
+
+
+@numba.njit(nogil=True, cache=True, fastmath=True)
+def _pool_rows(
+    words: np.ndarray,
+    weights: np.ndarray,
+    xs: np.ndarray,
+    ys: np.ndarray,
+    runs: np.ndarray,
+    vocabulary: int,
+    parts: int,
+    capacity: int,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """CSR arrays. A run is a part, a layout row, and the first and last cell plus one in it."""
+    starts = np.zeros(len(xs) + 1, np.int32)
+    columns, values = np.empty(capacity + 1, np.int32), np.empty(capacity + 1, np.float32)
+    highest = np.zeros(parts * vocabulary, np.uint8)
+    used = np.uint64(0)
+    for box in range(len(xs)):
+        first = used
+        for part, row, left, right in runs:
+            base = np.uint64(part * vocabulary)
+            for y in range(ys[box, row], ys[box, row + 1]):
+                # Unsigned indices spare a test for negative ones. Nothing here branches.
+                for code in range(np.uint64(xs[box, left]), np.uint64(xs[box, right])):
+                    column = base + np.uint64(words[np.uint64(y), code])
+                    before, weight = highest[column], weights[np.uint64(y), code]
+                    highest[column] = max(before, weight)
+                    columns[used] = column
+                    used += np.uint64((before == 0) & (weight != 0))
+        found, row_values, energy = columns[first:used], values[first:used], np.float32(0)
+        for index in range(len(found)):
+            row_values[index] = highest[np.uint32(found[index])]
+            highest[np.uint32(found[index])] = 0
+        for value in row_values:
+            energy += value * value
+        row_values *= np.float32(1) / max(np.sqrt(energy), np.float32(1))
+        starts[box + 1] = used
+    return starts, columns[:used], values[:used]
+
+
+def _by_kernel(
+    codes: FeatureMap, vocabulary: int, xs: Tensor, ys: Tensor, layout: Tensor
+) -> Tensor:
+    assert codes.words is not None
+    steps = np.diff(layout.numpy().astype(np.int8), prepend=0, append=0)
+    runs = np.column_stack([*np.nonzero(steps > 0), np.nonzero(steps < 0)[2]])
+    left, top = xs.numpy() * codes.values.shape[2], ys.numpy()
+    visits = (left[:, runs[:, 3]] - left[:, runs[:, 2]]) * np.diff(top)[:, runs[:, 1]]
+    width = len(layout) * vocabulary
+    arrays = _pool_rows(
+        codes.words.flatten(1).numpy().view(np.uint16),
+        codes.values.flatten(1).numpy(),
+        left,
+        top,
+        runs,
+        vocabulary,
+        len(layout),
+        visits.sum(1).clip(max=width).sum(),
+    )
+    starts, columns, values = map(torch.from_numpy, arrays)
+    return torch.sparse_csr_tensor(
+        starts, columns, values, (len(xs), width), check_invariants=False
+    )
+
+
+def _by_scatter(
+    codes: FeatureMap, vocabulary: int, xs: Tensor, ys: Tensor, layout: Tensor
+) -> Tensor:
+    assert codes.words is not None
+
+    def cells(edges: Tensor, points: int) -> Tensor:
+        return (torch.arange(points, device=edges.device)[:, None] >= edges[:, None]).sum(2)
+
+    padded = F.pad(layout, (1, 1, 1, 1))
+    highest = xs.new_zeros(len(xs), len(layout) * vocabulary, dtype=torch.float32)
+    for start in range(0, len(xs), 64):
+        down = cells(ys[start : start + 64], codes.values.shape[0])
+        across = cells(xs[start : start + 64], codes.values.shape[1])
+        part, box, y, x = padded[:, down[:, :, None], across[:, None]].nonzero(as_tuple=True)
+        slots = (((start + box) * len(layout) + part) * vocabulary)[:, None] + codes.words[y, x]
+        weights = codes.values[y, x].float()
+        highest.view(-1).scatter_reduce_(0, slots.flatten(), weights.flatten(), "amax")
+    return F.normalize(highest, dim=1).to_sparse_csr()
+
+
+def max_pool(codes: FeatureMap, vocabulary: int, frames: Tensor, layout: Tensor) -> Tensor:
+    """Pool under a (P, S, S) layout stretched over each of (N, 4) frames, given in cells.
+
+    Returns:
+        (N, P × vocabulary) CSR rows of unit length, or zero where the masks hold no code.
+    """
+    xs = _edges(frames[:, 0], frames[:, 2], layout.shape[2], codes.values.shape[1])
+    ys = _edges(frames[:, 1], frames[:, 3], layout.shape[1], codes.values.shape[0])
+    return (_by_kernel if frames.is_cpu else _by_scatter)(codes, vocabulary, xs, ys, layout)

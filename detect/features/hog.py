@@ -1,0 +1,145 @@
+"""A pyramid of Felzenszwalb's 31 HOG channels and 2 Lab colour channels."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Self
+
+import torch
+import torch.nn.functional as F
+from kornia.color import rgb_to_lab
+from kornia.filters import spatial_gradient
+from torch import Tensor
+
+from detect.errors import check_count, check_number
+from detect.features.maps import Extractor, FeatureMap
+
+CELL_PX = 8
+MIRROR = [*range(9, -1, -1), *range(17, 9, -1), 18, *range(26, 18, -1), 29, 30, 27, 28, 31, 32]
+"""The permutation of channels that goes with reversing x."""
+BYTE_SCALE = 400
+"""Maps hold each value times this, as a byte."""
+
+
+def _cell_shares(pixels: int, like: Tensor) -> tuple[Tensor, Tensor]:
+    """For each pixel, the first of the two cells it votes in, counted from -1, and the second's share."""
+    position = (torch.arange(pixels).to(like) + 0.5) / CELL_PX + 0.5
+    return position.long(), position.frac()
+
+
+def hog(images: Tensor) -> Tensor:
+    """HOG of (B, 3, H, W) images whose sides are multiples of 8, with values from 0 to 1.
+
+    Each pixel's strongest colour gradient snaps to one of 18 directions and votes bilinearly in
+    four cells. A cell is normalised by each of the four 2×2 blocks that hold it, and clipped at
+    0.2. Sums of those give 18 signed, 9 unsigned and 4 energy channels.
+
+    Returns:
+        (B, H/8 - 2, W/8 - 2, 31): the cells at the border are dropped.
+    """
+    batch, _, height, width = images.shape
+    gradients = spatial_gradient(images, mode="diff", normalized=False)
+    energies = gradients[:, :, 0].square() + gradients[:, :, 1].square()
+    gradient, energy = gradients[:, 0], energies[:, 0]
+    for channel in (1, 2):
+        stronger = energies[:, channel] > energy
+        gradient = torch.where(stronger[:, None], gradients[:, channel], gradient)
+        energy = torch.maximum(energy, energies[:, channel])
+    magnitude = F.pad(energy[:, 1:-1, 1:-1].sqrt() * 255, (1, 1, 1, 1))
+    direction = (torch.atan2(gradient[:, 1], gradient[:, 0]) * (9 / math.pi)).round_()
+    direction = torch.where(direction < 0, direction + 18, direction).long()
+
+    # Vote along x into each row of pixels, then share those rows along y.
+    column, right = _cell_shares(width, images)
+    row, lower = _cell_shares(height, images)
+    slots = direction + column * 18
+    lines = images.new_zeros(batch, height, (width // CELL_PX + 2) * 18)
+    lines.scatter_add_(2, slots, magnitude * (1 - right))
+    lines[..., 18:].scatter_add_(2, slots, magnitude * right)
+    cells = images.new_zeros(batch, height // CELL_PX + 2, lines.shape[2])
+    cells.index_add_(1, row, lines * (1 - lower[:, None]))
+    cells.index_add_(1, row + 1, lines * lower[:, None])
+    signed = cells.unflatten(2, (-1, 18))[:, 1:-1, 1:-1]
+
+    unsigned = signed[..., :9] + signed[..., 9:]
+    blocks = F.avg_pool2d(unsigned.square().sum(3), 2, 1, divisor_override=1).add_(1e-4).rsqrt_()
+    norms = [blocks[:, 1:, 1:], blocks[:, :-1, 1:], blocks[:, 1:, :-1], blocks[:, :-1, :-1]]
+    histograms = torch.cat([signed, unsigned], 3)[:, 1:-1, 1:-1]
+    clipped = (histograms * torch.stack(norms)[..., None]).clamp_(max=0.2)  # (4, B, H, W, 27)
+    texture = clipped[..., :18].sum(4).permute(1, 2, 3, 0)
+    return torch.cat([0.5 * clipped.sum(0), 0.2357 * texture], 3)
+
+
+def _shelve(sizes: list[tuple[int, int]]) -> tuple[list[tuple[int, int]], tuple[int, int]]:
+    """Pack rectangles of falling size onto shelves. Returns their corners and the total size."""
+    width = sizes[0][1] + sizes[min(len(sizes) - 1, 3)][1]
+    shelves: list[list[int]] = []
+    corners, height = [], 0
+    for rows, columns in sizes:
+        shelf = next((shelf for shelf in shelves if shelf[1] + columns <= width), None)
+        if shelf is None:
+            shelves.append(shelf := [height, 0])
+            height += rows
+        corners.append((shelf[0], shelf[1]))
+        shelf[1] += columns
+    return corners, (height, width)
+
+
+@dataclass(frozen=True, eq=False)
+class Hog(Extractor):
+    """Levels from `upsample` times the image's size down to about 8 cells across."""
+
+    levels_per_octave: int = 4
+    test_levels_per_octave: int = 4
+    upsample: float | str = "auto"
+
+    def __post_init__(self) -> None:
+        check_count("features.levels_per_octave", self.levels_per_octave)
+        check_count("features.test_levels_per_octave", self.test_levels_per_octave)
+        check_number("features.upsample", self.upsample, 0.25, 4, auto=True)
+
+    def for_testing(self) -> Self:
+        return replace(self, levels_per_octave=self.test_levels_per_octave)
+
+    def grids(self, height: int, width: int) -> list[tuple[int, int]]:
+        """The cells that cover the image at each level."""
+        finest = float(self.upsample) / CELL_PX
+        octaves = max(0.0, math.log2(finest * math.sqrt(height * width) / 6))
+        steps = range(1 + int(octaves * self.levels_per_octave))
+        scales = [finest * 2 ** (-step / self.levels_per_octave) for step in steps]
+        return [(max(4, round(height * s)), max(4, round(width * s))) for s in scales]
+
+    def extract(self, images: Tensor) -> list[list[FeatureMap]]:
+        # All levels lie on one canvas, each in a margin of three cells. The outer two keep
+        # levels from touching each other's features, and the inner one stays in the map.
+        height, width = images.shape[2:]
+        grids = self.grids(height, width)
+        corners, size = _shelve([(rows + 6, columns + 6) for rows, columns in grids])
+        canvas = images.new_zeros(len(images), 3, size[0] * CELL_PX, size[1] * CELL_PX)
+        for (rows, columns), (top, left) in zip(grids, corners):
+            pixels = (rows * CELL_PX, columns * CELL_PX)
+            level = F.interpolate(images, pixels, mode="bilinear", antialias=True)
+            level = F.pad(level, [3 * CELL_PX] * 4, mode="replicate")
+            place = canvas[..., top * CELL_PX :, left * CELL_PX :]
+            place[..., : level.shape[2], : level.shape[3]] = level
+
+        colour = rgb_to_lab(F.avg_pool2d(canvas, CELL_PX))[:, 1:, 1:-1, 1:-1].permute(0, 2, 3, 1)
+        cells = torch.cat([hog(canvas) * BYTE_SCALE, colour * (0.0025 * BYTE_SCALE) + 128], 3)
+        cells = cells.round_().clamp_(0, 255).byte()
+        return [
+            [
+                FeatureMap(
+                    image[top + 1 : top + rows + 3, left + 1 : left + columns + 3].clone(),
+                    (
+                        -width / columns,
+                        -height / rows,
+                        width * (1 + 1 / columns),
+                        height * (1 + 1 / rows),
+                    ),
+                )
+                for (rows, columns), (top, left) in zip(grids, corners)
+            ]
+            for image in cells
+        ]
+
+    def mirror(self, level: FeatureMap) -> FeatureMap:
+        return replace(level, values=level.values.flip(1)[..., MIRROR])

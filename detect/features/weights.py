@@ -1,0 +1,65 @@
+"""Pretrained networks, from Hugging Face through timm or from a local file."""
+
+import functools
+import hashlib
+import inspect
+import sys
+import threading
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from detect.errors import InputError
+
+loading = threading.RLock()
+"""Held around cached loaders, so that worker threads share one copy of a network."""
+
+
+def _create(name: str, file: str | None, layer: int | None) -> Any:
+    import timm  # Slow to import, and the hand-made features do not need it.
+
+    name = name.removeprefix("timm/")
+    if not timm.is_model(name):
+        raise InputError(f"features.name: timm has no model called {name!r}")
+    if file is not None and not Path(file).is_file():
+        raise InputError(f"the weights file {file} does not exist")
+    options: dict[str, Any] = {"pretrained_cfg_overlay": {"file": file}} if file else {}
+    family = sys.modules[timm.models.model_entrypoint(name).__module__]
+    if "dynamic_img_size" in inspect.getsource(family) or "VisionTransformer" in vars(family):
+        options["dynamic_img_size"] = True
+    if layer is not None:
+        options |= {"features_only": True, "out_indices": [layer]}
+    try:
+        return timm.create_model(name, pretrained=True, **options)
+    except Exception as error:  # The hub and the weight formats raise many kinds.
+        reason = (str(error).strip().splitlines() or [type(error).__name__])[0]
+        source = f"from {file}" if file else "from Hugging Face"
+        raise InputError(
+            f"could not load the weights of timm/{name} {source} ({reason}). Download "
+            f"model.safetensors from https://huggingface.co/timm/{name} and pass it as "
+            "features.weights=FILE to train, or weights=FILE to evaluate or predict"
+        ) from error
+
+
+@functools.cache
+def load_network(
+    name: str, file: str | None, layer: int | None, device: torch.device
+) -> tuple[Any, str]:
+    """A frozen network, cut after `layer` if one is given, and a hash of its weights."""
+    network: nn.Module = _create(name, file, layer).eval().requires_grad_(False)
+    digest = hashlib.sha256()
+    for tensor in network.state_dict().values():
+        digest.update(tensor.contiguous().numpy())
+    if hasattr(network, "norm") and isinstance(network.norm, bool):
+        network.norm = True  # type: ignore[assignment]  # A transformer's closing layer norm.
+    return network.to(device, memory_format=torch.channels_last), digest.hexdigest()[:16]  # type: ignore[call-overload]
+
+
+def half_precision(device: torch.device) -> torch.autocast:
+    """Autocast where it is faster: on CUDA, and on CPUs with native bfloat16."""
+    if device.type == "cuda":
+        return torch.autocast("cuda", torch.float16)
+    native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    return torch.autocast("cpu", torch.bfloat16, enabled=native)

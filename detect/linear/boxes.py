@@ -1,0 +1,29 @@
+"""Box regression after R-CNN, on whatever features a method has."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from detect.boxes import around, centres, sides
+from detect.linear import Linear, fit_ridge
+from detect.records import Record
+
+
+@dataclass(frozen=True, eq=False)
+class BoxRegressor(Record):
+    """Predicts Δcx / w, Δcy / h, log(w' / w) and log(h' / h) for one class."""
+
+    linear: Linear
+
+    @classmethod
+    def fit(cls, rows: Tensor, boxes: Tensor, truths: Tensor, penalty: float) -> Self:
+        """Ridge regression from the (n, D) features of (n, 4) boxes to their true boxes."""
+        shifts = (centres(truths) - centres(boxes)) / sides(boxes)
+        stretches = (sides(truths) / sides(boxes)).log()
+        return cls(fit_ridge(rows, torch.cat([shifts, stretches], 1), penalty))
+
+    def __call__(self, rows: Tensor, boxes: Tensor) -> Tensor:
+        shifts, stretches = self.linear(rows).clamp(-1, 1).split(2, 1)
+        return around(centres(boxes) + shifts * sides(boxes), sides(boxes) * stretches.exp())

@@ -1,0 +1,1 @@
+"""Mid-level Elements (Bansal, Shrivastava, Doersch and Gupta, 2015)."""

@@ -1,0 +1,104 @@
+"""Linear models on pooled responses: one SVM and one box regressor per class (section 3.3)."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from detect.linear import Linear, fit_svm
+from detect.linear.boxes import BoxRegressor
+from detect.records import Record, Table
+
+POSITIVE_WEIGHT = 2
+
+
+@dataclass(frozen=True, eq=False)
+class Examples(Table):
+    """n boxes with their features and their relation to C classes."""
+
+    pooled: Tensor
+    """(n, D) uint8"""
+    boxes: Tensor
+    ious: Tensor
+    """(n, C) with the best object of each class. NaN where the box may show a difficult one."""
+    truths: Tensor
+    """(n, C, 4) that object's box."""
+    held_out: Tensor
+    """(n,) bool"""
+
+
+def excess(pooled: Tensor, floors: Tensor) -> Tensor:
+    """How far each byte is above its floor."""
+    return pooled.maximum(floors).sub_(floors)
+
+
+def apply(model: Linear, pooled: Tensor, floors: Tensor) -> Tensor:
+    """(n, K) scores. Bytes become floats a few rows at a time, so that they stay in cache."""
+    step = max(1, (2**18 if pooled.is_cpu else 2**27) // pooled.shape[1])
+    return torch.cat([model(excess(some, floors).float()) for some in pooled.split(step)])
+
+
+@dataclass(frozen=True, eq=False)
+class Scaling(Record):
+    """Standardise each pooled response to z, take [z - 0.5]₊, centre, and scale to mean norm 1.
+
+    A trained model folds all but the floor into its weights.
+    """
+
+    floors: Tensor
+    gains: Tensor
+    centres: Tensor
+
+    @classmethod
+    def fit(cls, pooled: Tensor, threshold: float = 0.5) -> Self:
+        spread, mean = torch.std_mean(pooled.float(), 0, correction=0)
+        floors = (mean + threshold * spread).round().clamp(0, 255).byte()
+        gains = spread.clamp(min=1).reciprocal()
+        rows = excess(pooled, floors) * gains
+        centres = rows.mean(0)
+        length = torch.linalg.vector_norm(rows.sub_(centres), dim=1).mean().clamp(min=1e-6)
+        return cls(floors, gains / length, centres / length)
+
+    def __call__(self, pooled: Tensor) -> Tensor:
+        return excess(pooled, self.floors).float().mul_(self.gains).sub_(self.centres)
+
+    def fold(self, model: Linear) -> Linear:
+        """The same function, taking the excess over the floors."""
+        return Linear(model.weight * self.gains, model.bias - model.weight @ self.centres)
+
+
+@dataclass(frozen=True)
+class Labelling:
+    """Which boxes are positives and negatives of a class, and what an error on them costs."""
+
+    positive_iou: float
+    negative_iou: float
+    C: float
+
+    def positive(self, ious: Tensor) -> Tensor:
+        return ious >= self.positive_iou - 1e-4
+
+    def negative(self, ious: Tensor) -> Tensor:
+        return ious < self.negative_iou
+
+    def fit(self, examples: Examples, scaling: Scaling, probe: bool = False) -> Linear:
+        """One-vs-all SVMs in one solve. With `probe`, C more follow, blind to held-out images."""
+        positive = self.positive(examples.ious)
+        labels = positive * 2.0 - 1
+        costs = self.C * (POSITIVE_WEIGHT * positive + self.negative(examples.ious))
+        if probe:
+            labels, costs = (
+                labels.repeat(1, 2),
+                torch.cat([costs, costs * ~examples.held_out[:, None]], 1),
+            )
+        return scaling.fold(fit_svm(scaling(examples.pooled), labels, costs))
+
+
+def fit_box_regressor(
+    examples: Examples, label: int, scaling: Scaling, penalty: float
+) -> BoxRegressor:
+    fitted = BoxRegressor.fit(
+        scaling(examples.pooled), examples.boxes, examples.truths[:, label], penalty
+    )
+    return BoxRegressor(scaling.fold(fitted.linear))

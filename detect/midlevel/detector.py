@@ -1,0 +1,55 @@
+"""The trained detector: pool element responses, classify, regress and suppress."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from detect.linear import Linear
+from detect.linear.boxes import BoxRegressor
+from detect.midlevel.classifier import apply, excess
+from detect.midlevel.pictures import Pictures
+from detect.midlevel.pooling import ElementPooler
+from detect.structures import Detections
+from detect.training.scenes import Scene
+from detect.training.trained import Detector, suppress
+
+KEPT_PER_CLASS = 200
+"""The best proposals of each class go on to box regression and suppression."""
+
+
+@dataclass(frozen=True, eq=False)
+class MidLevelDetector(Detector):
+    classes: tuple[str, ...]
+    pooler: ElementPooler
+    element_labels: Tensor
+    """(K,) the class that each element was mined from."""
+    floors: Tensor
+    """(regions × K,) uint8. The linear models see only what a pooled response exceeds this by."""
+    svms: Linear
+    box_regressors: list[BoxRegressor]
+    """One per class, or none."""
+    nms_iou: float
+    pictures: Pictures
+
+    def __call__(self, scene: Scene) -> tuple[Detections, None]:
+        boxes = scene.regions().boxes
+        return self.decide(self.pooler(scene.pyramid(), boxes), boxes, scene.size), None
+
+    def decide(self, pooled: Tensor, boxes: Tensor, size: tuple[int, int]) -> Detections:
+        """Detections from the (R, D) pooled responses of (R, 4) proposals."""
+        kept = min(len(boxes), max(KEPT_PER_CLASS, len(boxes) // 10))
+        scores, best = apply(self.svms, pooled, self.floors).T.topk(kept)
+        moved = proposals = boxes[best]
+        if self.box_regressors:
+            moved = torch.stack(
+                [
+                    regress(excess(pooled[rows], self.floors).float(), boxes[rows])
+                    for regress, rows in zip(self.box_regressors, best)
+                ]
+            )
+        labels = torch.arange(len(self.classes), device=boxes.device).repeat_interleave(kept)
+        found = Detections(
+            moved.flatten(0, 1), scores.flatten(), labels, self.classes, proposals.flatten(0, 1)
+        )
+        return suppress(found, size, self.nms_iou)

@@ -1,0 +1,218 @@
+"""Training Mid-level Elements, stage by stage in the paper's order."""
+
+import math
+from dataclasses import dataclass, replace
+from itertools import chain
+
+import torch
+from torch import Tensor
+
+from detect.errors import InputError, check_choice, check_count, check_flag, check_number
+from detect.features import Backbone, Extractor, Fc7, Hog
+from detect.linear import Linear
+from detect.midlevel.classifier import Labelling, Scaling, fit_box_regressor
+from detect.midlevel.detector import MidLevelDetector
+from detect.midlevel.embedding import Embedding, gather_windows, window_boxes
+from detect.midlevel.examples import first_examples, gather, hard_negatives, near_objects
+from detect.midlevel.mining import MINERS, fire, mine
+from detect.midlevel.patches import Bags, negative_bags, positive_bags
+from detect.midlevel.pictures import (
+    AVERAGED_FIRINGS,
+    Elements,
+    take_pictures,
+    telling_elements,
+)
+from detect.midlevel.pooling import ElementPooler
+from detect.records import concatenate
+from detect.structures import Dataset
+from detect.training.examples import TrainingSet
+from detect.training.keys import code, generator, sample
+from detect.training.method import Method
+from detect.training.passes import METHOD_CODE
+from detect.training.scenes import MOST_PIXELS, Framing
+
+MOST_ELEMENTS, MOST_LOCALISERS = 500, 50
+
+
+@dataclass(eq=False)
+class MidLevel(Method):
+    """`conf/method/midlevel.yaml` describes each setting."""
+
+    features: Extractor
+    elements: int | str = "auto"
+    localisers: int | str = "auto"
+    miner: str = "means"
+    regions: int = 7
+    window_cells: int | str = "auto"
+    dimensions: int = 256
+    reach: float = 1.5
+    positive_iou: float | str = "auto"
+    negative_iou: float | str = "auto"
+    C: float | str = "auto"
+    box_regression: bool = True
+    box_penalty: float = 2.0
+    nms_iou: float = 0.3
+
+    usual_threshold = -0.3
+
+    def __post_init__(self) -> None:
+        super().__init__()
+        if not isinstance(self.features, Hog | Backbone):
+            raise InputError("method=midlevel takes features=hog, fc7, dinov2 or timm, not sift")
+        check_count("method.elements", self.elements, auto=True)
+        check_count("method.localisers", self.localisers, 0, auto=True)
+        check_choice("method.miner", self.miner, MINERS)
+        check_choice("method.regions", self.regions, (5, 7))
+        check_choice("method.window_cells", self.window_cells, ("auto", *range(1, 7)))
+        check_count("method.dimensions", self.dimensions)
+        check_number("method.reach", self.reach, 1, 3)
+        check_number("method.positive_iou", self.positive_iou, 0.5, 1, auto=True)
+        check_number("method.negative_iou", self.negative_iou, 0.01, 0.5, auto=True)
+        check_number("method.C", self.C, 1e-6, 1e6, auto=True)
+        check_flag("method.box_regression", self.box_regression)
+        check_number("method.box_penalty", self.box_penalty, 1e-6, 1e6)
+        check_number("method.nms_iou", self.nms_iou, 0, 1)
+
+    @property
+    def labelling(self) -> Labelling:
+        usual = (1.0, 0.2, 0.3) if isinstance(self.features, Hog) else (1.0, 0.4, 1.0)
+        given = self.positive_iou, self.negative_iou, self.C
+        return Labelling(*(u if isinstance(g, str) else g for g, u in zip(given, usual)))
+
+    def extractors(self, dataset: Dataset, framing: Framing) -> list[Extractor]:
+        features = self.features
+        if isinstance(features, Fc7):
+            return [replace(features, dense=True)]
+        if isinstance(features, Hog) and features.upsample == "auto":
+            # Up to twice, in half octaves, until most objects of each class span 64 px.
+            wanted = 64 / framing.small_object_px(dataset)
+            upsample = 2 ** (min(max(math.ceil(2 * math.log2(wanted)), 0), 2) / 2)
+            return [
+                replace(features, upsample=min(upsample, math.sqrt(MOST_PIXELS / framing.pixels)))
+            ]
+        return [features]
+
+    def learn(self, data: TrainingSet) -> tuple[MidLevelDetector, MidLevelDetector]:
+        base, classes, labelling = (code(*METHOD_CODE), data), len(data.classes), self.labelling
+        embedding, elements, element_labels = self.find_elements(data)
+        pooler = ElementPooler(embedding, elements.weights, self.regions, self.reach)
+
+        first = self.stage(
+            "examples", lambda i: first_examples(data, i, pooler), len(data), (base, pooler)
+        )
+
+        def train_first(_: int) -> tuple[Scaling, Linear]:
+            examples = gather(first, labelling)
+            scaling = Scaling.fit(
+                examples.pooled[sample(len(examples.pooled), 4000, generator(self.seed))]
+            )
+            return scaling, labelling.fit(examples, scaling)
+
+        rough = self.stage("svms", train_first, 1, (first, labelling), threaded=False)
+        scaling, rough_svms = rough[0]
+        hard = self.stage(
+            "hard negatives",
+            lambda i: hard_negatives(data, i, pooler, scaling.floors, rough_svms, labelling),
+            len(data),
+            rough,
+        )
+        both = self.stage(
+            "svms",
+            lambda _: labelling.fit(gather(chain(first, hard), labelling), scaling, probe=True),
+            1,
+            hard,
+            threaded=False,
+        )[0]
+        svms, probe = map(Linear, both.weight.split(classes), both.bias.split(classes))
+        regressors = self.stage(
+            "box regression",
+            lambda k: fit_box_regressor(
+                near_objects(first, k, self.seed), k, scaling, self.box_penalty
+            ),
+            classes if self.box_regression else 0,
+            (rough, self.box_penalty),
+            threaded=False,
+        )
+        telling = telling_elements((svms.weight / scaling.gains).view(classes, self.regions, -1))
+        pictures = self.stage(
+            "pictures",
+            lambda _: take_pictures(data, elements, telling, embedding.size_cells),
+            1,
+            (base, elements, telling),
+            threaded=False,
+        )[0]
+        detector = MidLevelDetector(
+            data.classes,
+            pooler,
+            element_labels,
+            scaling.floors,
+            svms,
+            list(regressors),
+            self.nms_iou,
+            pictures,
+        )
+        return detector, replace(detector, svms=probe)
+
+    def find_elements(self, data: TrainingSet) -> tuple[Embedding, Elements, Tensor]:
+        """Whiten, mine, and keep each class's top elements. Also returns each one's class."""
+        needs = code(*METHOD_CODE), data, self.window_cells, self.dimensions
+        whitening = self.stage("whitening", lambda _: self.whiten(data), 1, needs, threaded=False)
+        # Mining ranks at least the usual numbers, so asking for fewer does not repeat it.
+        ranked = [
+            max(usual, 0 if isinstance(given, str) else given)
+            for usual, given in ((MOST_ELEMENTS, self.elements), (MOST_LOCALISERS, self.localisers))
+        ]
+        mined = self.stage(
+            "mining",
+            lambda label: self.mine(data, label, whitening[0], *ranked),
+            len(data.classes),
+            (whitening, self.miner, self.reach, ranked),
+            threaded=False,
+        )
+        kept = []
+        for (parts, wholes), objects in zip(mined, map(len, data.objects)):
+            count = (
+                min(MOST_ELEMENTS, 20 + 4 * objects)
+                if isinstance(self.elements, str)
+                else self.elements
+            )
+            extra = (
+                min(MOST_LOCALISERS, objects)
+                if isinstance(self.localisers, str)
+                else self.localisers
+            )
+            kept.append(concatenate([parts[:count], wholes[:extra]]))
+        counts = torch.tensor([len(own.weights) for own in kept], device=data.device)
+        return whitening[0], concatenate(kept), torch.repeat_interleave(counts)
+
+    def whiten(self, data: TrainingSet) -> Embedding:
+        usual = 6 if isinstance(self.features, Hog) else 1
+        size = usual if isinstance(self.window_cells, str) else self.window_cells
+        random, windows = generator(self.seed, "whitening"), []
+        images = sample(len(data), 300, random).tolist()
+        for index in images:
+            pyramid = data.scene(index).pyramid()
+            count = len(window_boxes(pyramid, size)[0])
+            picks = sample(count, 40_000 // len(images), random).to(data.device)
+            windows.append(gather_windows(pyramid, size, picks))
+        return Embedding.fit(torch.cat(windows), size, self.dimensions)
+
+    def mine(
+        self, data: TrainingSet, label: int, embedding: Embedding, count: int, localisers: int
+    ) -> tuple[Elements, Elements]:
+        """A class's ranked elements, and its ranked localisation elements."""
+        random = generator(self.seed, "mining", label)
+        size = 320 if embedding.size_cells > 2 else 128
+        parts, wholes = positive_bags(data, label, embedding, self.reach, size, random)
+        negatives = negative_bags(data, label, embedding, size, random)
+
+        def from_bags(bags: Bags, wanted: int) -> Elements:
+            seeds = wanted * min(max(len(bags) // 32, 2), 8)
+            weights = mine(bags.vectors, bags.images, negatives, self.miner, seeds, wanted, random)
+            top = fire(weights, bags.vectors, AVERAGED_FIRINGS).top
+            top = top[:, torch.arange(AVERAGED_FIRINGS) % top.shape[1]]
+            return Elements(
+                weights, bags.images[top // bags.boxes.shape[1]], bags.boxes.flatten(0, 1)[top]
+            )
+
+        return from_bags(parts, count), from_bags(wholes, localisers)

@@ -1,0 +1,72 @@
+"""What elements look like. A model keeps these, so that it can explain itself anywhere."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torchvision.ops import roi_align
+
+from detect.boxes import around, centres, sides
+from detect.records import Record, Table
+from detect.training.examples import TrainingSet
+
+AVERAGE_PX, FIRING_PX = 32, 64
+AVERAGED_FIRINGS, SHOWN_FIRINGS = 10, 3
+
+
+@dataclass(frozen=True, eq=False)
+class Elements(Table):
+    """K mined elements and their M best firings on training objects."""
+
+    weights: Tensor
+    """(K, D)"""
+    images: Tensor
+    """(K, M)"""
+    boxes: Tensor
+    """(K, M, 4), as in `Bags`."""
+
+
+@dataclass(frozen=True, eq=False)
+class Pictures(Record):
+    averages: Tensor
+    """(K, 3, 32, 32) uint8, the mean of each element's top ten firings."""
+    telling: Tensor
+    """(C, 3) each class's two most positive elements and its most negative one."""
+    firings: Tensor
+    """(C, 3, M, 3, 64, 64) uint8, the top firings of those elements."""
+
+
+def support(windows: Tensor, size_cells: int) -> Tensor:
+    """The pixels that shape a window's features: a cell more on each side, and at least five."""
+    return around(centres(windows), sides(windows) * max(size_cells + 2, 5) / size_cells)
+
+
+def crops(data: TrainingSet, elements: Elements, size_cells: int, size_px: int) -> Tensor:
+    """(K, M, 3, size_px, size_px) uint8 pixels of each firing."""
+    shape = *elements.images.shape, 3, size_px, size_px
+    pixels = elements.boxes.new_zeros(shape, dtype=torch.uint8)
+    for image in elements.images.unique().tolist():
+        here = elements.images == image
+        boxes = elements.boxes[here]
+        flipped = boxes[:, 0] > boxes[:, 2]
+        boxes = support(around(centres(boxes), sides(boxes).abs()), size_cells)
+        centred = data.scene(image).image()[None] - 128.0  # So that beyond the image is grey.
+        cut = roi_align(centred, [boxes], size_px, sampling_ratio=2, aligned=True) + 128
+        pixels[here] = cut.flip(3).where(flipped[:, None, None, None], cut).byte()
+    return pixels
+
+
+def telling_elements(weights: Tensor) -> Tensor:
+    """(C, 3) from (C, regions, K) SVM weights, as in Figure 3."""
+    order = weights.sum(1).argsort(descending=True, stable=True)
+    return order[:, [0, min(1, order.shape[1] - 1), -1]]
+
+
+def take_pictures(
+    data: TrainingSet, elements: Elements, telling: Tensor, size_cells: int
+) -> Pictures:
+    averages = crops(data, elements, size_cells, AVERAGE_PX).sum(1, dtype=torch.int16)
+    shown = elements[telling.flatten()]
+    shown = Elements(shown.weights, shown.images[:, :SHOWN_FIRINGS], shown.boxes[:, :SHOWN_FIRINGS])
+    firings = crops(data, shown, size_cells, FIRING_PX).unflatten(0, telling.shape)
+    return Pictures((averages // AVERAGED_FIRINGS).byte(), telling, firings)

@@ -1,0 +1,104 @@
+"""An image as the detectors see it: scaled, with its proposals and feature maps."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from typing import Self
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from detect.boxes import sides
+from detect.features import Extractor, FeatureMap
+from detect.proposals import selective_search
+from detect.records import Record
+from detect.structures import Dataset, Regions
+
+USUAL_PIXELS, MOST_PIXELS = 190_000, 2_000_000
+SMALL_OBJECT_PX = 28
+"""Images are scaled so that three quarters of each class's objects are at least this large."""
+
+
+def _small_side(dataset: Dataset, scale: Callable[[tuple[int, int]], float]) -> float:
+    """The lower quartile of object sides in the class where it is lowest, with images scaled."""
+    sizes = torch.cat(
+        [sides(s.boxes[~s.difficult]).prod(1).sqrt() * scale(s.size) for s in dataset]
+    )
+    labels = torch.cat([s.labels[~s.difficult] for s in dataset])
+    return min(float(sizes[labels == label].quantile(0.25)) for label in labels.unique())
+
+
+@dataclass(frozen=True, eq=False)
+class Framing(Record):
+    """Images are enlarged `zoom` times, or less, so that they have at most `pixels`."""
+
+    zoom: float = 1.0
+    pixels: int = USUAL_PIXELS
+
+    @classmethod
+    def choose(cls, dataset: Dataset) -> Self:
+        """The smallest framing, from the usual one up, that keeps every class visible."""
+        zoom = SMALL_OBJECT_PX / _small_side(dataset, lambda size: 1)
+        pixels = (SMALL_OBJECT_PX / _small_side(dataset, lambda size: math.prod(size) ** -0.5)) ** 2
+        # Coarse steps keep the framing, and so the cache, the same when a few labels change.
+        zoom, pixels = (
+            math.ceil(4 * zoom) / 4,
+            USUAL_PIXELS * math.ceil(pixels / USUAL_PIXELS - 0.25),
+        )
+        return cls(min(max(zoom, 1.0), 4.0), min(max(pixels, USUAL_PIXELS), MOST_PIXELS))
+
+    def small_object_px(self, dataset: Dataset) -> float:
+        return _small_side(
+            dataset, lambda size: math.sqrt(math.prod(self.size(size)) / math.prod(size))
+        )
+
+    def size(self, original: tuple[int, ...]) -> tuple[int, int]:
+        scale = min(self.zoom, math.sqrt(self.pixels / math.prod(original)))
+        return max(1, round(original[0] * scale)), max(1, round(original[1] * scale))
+
+    def scale(self, original: tuple[int, ...]) -> Tensor:
+        """(4,) factors that take a box from the original image to the framed one."""
+        height, width = self.size(original)
+        return torch.tensor([width / original[1], height / original[0]] * 2)
+
+    def __call__(self, image: Tensor) -> Tensor:
+        size = self.size(image.shape[1:])
+        if size == image.shape[1:]:
+            return image
+        return F.interpolate(image[None].cpu(), size, mode="bilinear", antialias=True)[0]
+
+    def propose(self, framed: Tensor, seed: int) -> Regions:
+        """2,000 proposals for an image of the usual size, and more for a larger one."""
+        growth = max(1.0, math.sqrt(self.pixels / USUAL_PIXELS))
+        return selective_search(framed.cpu(), round(2000 * growth), seed)
+
+
+class Scene:
+    """One framed image. Each piece is computed, or read from the cache, when first called for."""
+
+    def __init__(
+        self,
+        size: tuple[int, int],
+        extractors: list[Extractor],
+        image: Callable[[], Tensor],
+        regions: Callable[[], Regions],
+        pyramid: Callable[[int], list[FeatureMap]],
+    ) -> None:
+        self.size, self.extractors = size, extractors
+        self.image, self.regions, self._pyramid = cache(image), cache(regions), cache(pyramid)
+
+    def pyramid(self, extractor: int = 0) -> list[FeatureMap]:
+        """The maps that one of `extractors` gives."""
+        return self._pyramid(extractor % len(self.extractors))
+
+    def mirrored(self) -> "Scene":
+        """The scene flipped left to right, without proposals."""
+        return Scene(
+            self.size,
+            self.extractors,
+            lambda: self.image().flip(2),
+            lambda: self.regions()[:0],
+            lambda index: [self.extractors[index].mirror(level) for level in self.pyramid(index)],
+        )

@@ -1,0 +1,15 @@
+"""Run `python predict.py --help` for examples."""
+
+import hydra
+from omegaconf import DictConfig
+
+from detect import cli
+
+
+@hydra.main("conf", "predict", version_base="1.3")
+def main(config: DictConfig) -> None:
+    cli.run(cli.predict, config)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,215 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+
+from detect.arpool import layouts, sparse
+from detect.arpool.detector import combine
+from detect.arpool.exemplars import choose_exemplars
+from detect.arpool.matching import Matches, best_matches, similarities
+from detect.arpool.parts import discover_parts
+from detect.arpool.pooling import CodePooler, MapPooler, pool, snap
+from detect.arpool.rows import select, stack
+from detect.arpool.transfer import Portraits
+from detect.features import FeatureMap
+from detect.structures import Detections, Regions
+from detect.training.examples import Truth
+
+WORDS = 11
+BOXES = torch.tensor(
+    [
+        [7.3, 5.1, 41.9, 33.2],
+        [0, 0, 60, 42],
+        [50.2, 30.1, 60, 42],
+        [20.1, 20.2, 22.3, 21.4],
+        [90, 90, 99, 99],
+    ]
+)
+
+
+@pytest.fixture
+def masks():
+    random = torch.rand(2, 3, 18, 18, generator=torch.Generator().manual_seed(0)) > 0.6
+    random[0, 1] = False
+    random[1, 2] = layouts.CONTEXT[0]
+    return random
+
+
+@pytest.fixture
+def codes():
+    random = torch.Generator().manual_seed(1)
+    values = torch.randint(256, (7, 10, 3), generator=random).byte()
+    return FeatureMap(
+        values, (0, 0, 60, 42), torch.randint(WORDS, (7, 10, 3), generator=random).short()
+    )
+
+
+def unit(vector):
+    return vector / max(np.linalg.norm(vector), 1e-9)
+
+
+def frame_cells(box):
+    """The corner and the cell size of a layout that is stretched over a box."""
+    x1, y1, x2, y2 = box.tolist()
+    width, height = (x2 - x1) / 12, (y2 - y1) / 12
+    return x1 - 3 * width, y1 - 3 * height, width, height
+
+
+def slow_max_pool(codes, box, layout):
+    left, top, width, height = frame_cells(box)
+    out = np.zeros((len(layout), WORDS))
+    for y, x, k in np.ndindex(codes.values.shape):
+        row, column = math.floor((6 * y + 3 - top) / height), math.floor((6 * x + 3 - left) / width)
+        for part, mask in enumerate(layout):
+            if 0 <= row < 18 and 0 <= column < 18 and mask[row, column]:
+                word = codes.words[y, x, k]
+                out[part, word] = max(out[part, word], codes.values[y, x, k].item())
+    return unit(out.flatten())
+
+
+@pytest.mark.parametrize("kernel", [sparse._by_kernel, sparse._by_scatter])
+def test_code_pooling_matches_loop(kernel, codes, masks, device, monkeypatch):
+    monkeypatch.setattr(sparse, "_by_kernel", kernel)
+    rows = CodePooler(codes.to(device), WORDS)(BOXES.expand(2, -1, 4).to(device), masks.to(device))
+    for fast, layout in zip(rows, masks):
+        slow = [slow_max_pool(codes, box, layout) for box in BOXES]
+        np.testing.assert_allclose(fast.to_dense().cpu(), slow, atol=1e-6)
+
+
+def slow_average(values, box, layout):
+    left, top, width, height = frame_cells(box)
+    out = np.zeros((len(layout), values.shape[2]))
+    for part, row, column in layout.nonzero().tolist():
+        for y, x in np.ndindex(values.shape[:2]):
+            across = min(6 * x + 6, left + (column + 1) * width) - max(6 * x, left + column * width)
+            down = min(6 * y + 6, top + (row + 1) * height) - max(6 * y, top + row * height)
+            out[part] += max(across, 0) * max(down, 0) * values[y, x]
+    return unit(np.concatenate([unit(part) for part in out]))
+
+
+def test_dense_pooling_matches_loop(masks, device):
+    values = torch.randn(7, 10, 4, generator=torch.Generator().manual_seed(2))
+    pooler = MapPooler(FeatureMap(values.to(device), (0, 0, 60, 42)))
+    boxes = torch.stack([BOXES, BOXES.flip(0)])
+    for fast, own, layout in zip(pooler(boxes.to(device), masks.to(device)), boxes, masks):
+        slow = [slow_average(values.numpy(), box, layout) for box in own]
+        # The smallest box sums a hundredth of a cell, as a difference of far larger sums.
+        np.testing.assert_allclose(fast.cpu(), slow, atol=2e-3)
+
+
+def test_pooling_no_boxes(codes, device):
+    dense = FeatureMap(codes.values, codes.extent)
+    for pooler in CodePooler(codes.to(device), WORDS), MapPooler(dense.to(device)):
+        assert len(pool(pooler, BOXES[:0].to(device), layouts.PYRAMID)) == 0
+
+
+def test_sparse_rows_select_and_stack_like_dense_ones(codes, device):
+    rows = pool(CodePooler(codes.to(device), WORDS), BOXES.to(device), layouts.PYRAMID)
+    kept = torch.tensor([True, False, True, False, True], device=device)
+    joined = stack([select(rows, kept), select(rows, kept & False), rows])
+    assert torch.equal(joined.to_dense(), torch.cat([rows.to_dense()[kept], rows.to_dense()]))
+
+
+def strips(edges, spans, height=40):
+    """Regions of an image that is cut into vertical strips. Each is a run of strips."""
+    edges, spans = torch.tensor(edges), torch.tensor(spans)
+    left, right = edges[spans].float().T
+    segments = torch.arange(len(edges) - 1).repeat_interleave(edges.diff()).expand(1, height, -1)
+    boxes = torch.stack([left, 0 * left, right, 0 * left + height], 1)
+    size, order = (height, int(edges[-1])), torch.arange(len(edges) - 1)[None]
+    return Regions(
+        size,
+        boxes,
+        (right - left) * height,
+        segments,
+        torch.tensor([0]),
+        order,
+        F.pad(spans, (1, 0)),
+    )
+
+
+def test_matching_follows_equation_1(codes, device):
+    regions = strips([0, 14, 31, 60], [[0, 1], [1, 2], [2, 3], [0, 2], [0, 3]], 42)
+    appearance = F.normalize(torch.rand(2, WORDS, generator=torch.Generator().manual_seed(3)))
+    areas = torch.tensor([600.0, 2000])
+    pooler = CodePooler(codes.to(device), WORDS)
+    fast = similarities(pooler, regions.to(device), appearance.to(device), areas.to(device))
+    slow = [
+        [
+            z @ slow_max_pool(codes, box, layouts.WHOLE) * min(own, area) / max(own, area)
+            for box, area in zip(regions.boxes, regions.areas.tolist())
+        ]
+        for z, own in zip(appearance.numpy(), areas.tolist())
+    ]
+    np.testing.assert_allclose(fast.cpu(), slow, atol=1e-6)
+    assert best_matches(fast, 2).tolist() == np.argsort(-np.array(slow))[:, :2].tolist()
+    assert best_matches(fast, 20).shape == (2, 5)
+
+
+def test_parts_follow_the_three_rules(device):
+    # In the box from 10 to 58: a strip of 80 px, then two strips, their union, and one that leaves.
+    regions = strips([0, 10, 12, 40, 58, 70], [[1, 2], [2, 3], [3, 4], [2, 4], [3, 5], [0, 2]]).to(
+        device
+    )
+    box = torch.tensor([10.0, 0, 58, 40], device=device)
+
+    def widths(most, overlap):
+        return discover_parts(regions, box, most, overlap)[:, 0].sum(1).tolist()
+
+    assert widths(10, 1.0) == [46, 28, 18]
+    assert widths(10, 0.5) == [46, 18]
+    assert widths(1, 0.5) == [46]
+    assert len(discover_parts(regions, box / 5, 10, 0.5)) == 0
+
+
+def test_exemplars_come_one_from_each_cluster(device):
+    noise = torch.rand(40, 4, generator=torch.Generator().manual_seed(0))
+    features = F.normalize(torch.eye(4).repeat(10, 1) + 0.3 * noise).to(device)
+    similarity, preferred = features @ features.T, torch.arange(40, device=device) >= 36
+    assert sorted(choose_exemplars(similarity, 4, preferred).tolist()) == [36, 37, 38, 39]
+    automatic = choose_exemplars(similarity, None, preferred)
+    assert len(automatic.unique()) == len(automatic) > 4
+    assert len(choose_exemplars(similarity[:3, :3], 3, preferred[:3]).unique()) == 3
+
+
+def test_negatives_come_from_outside_all_boxes():
+    proposals = torch.tensor(
+        [[0.0, 0, 10, 10], [1, 0, 11, 10], [20, 0, 30, 10], [40, 0, 50, 10], [60, 0, 62, 2]]
+    )
+    truth = Truth(proposals[:1], proposals[2:3], torch.tensor([[55.0, 0, 90, 30]]))
+    matches = Matches.find(torch.tensor([[5.0, 4, 3, 2, 1]]), proposals, truth, 3)
+    assert matches.outside.tolist() == [[[40, 0, 50, 10]]]
+    torch.testing.assert_close(matches.ious, torch.tensor([[1, 1, 9 / 11, 0]]))
+    assert matches.sure.tolist() == [[True, True, True, False]]
+
+
+def test_a_vote_keeps_the_best_exemplar():
+    scores, chosen = torch.tensor([[0.2, 0.5], [0.6, 0.1]]), torch.tensor([[7, 3], [7, 9]])
+    regions, best, exemplars = combine(scores, chosen, vote=False)
+    assert (regions.tolist(), exemplars.tolist()) == ([3, 7, 9], [0, 1, 1])
+    assert best.tolist() == pytest.approx([0.5, 0.6, 0.1])
+    _, mean, voters = combine(scores, chosen, vote=True)
+    assert mean.tolist() == pytest.approx([0.5, 0.4, 0.1])
+    assert torch.equal(voters, exemplars)
+
+
+def test_snapping_bounds_the_number_of_boxes():
+    corners = torch.rand(50_000, 2, 2, generator=torch.Generator().manual_seed(0)) * 400
+    boxes = corners.sort(1).values.flatten(1)
+    assert len(snap(boxes).unique(dim=0)) < 8000
+    large = boxes[(boxes[:, 2:] - boxes[:, :2] > 45).all(1)]
+    assert ((snap(large) - large).abs() <= 0.3 * (large[:, 2:] - large[:, :2]).repeat(1, 2)).all()
+
+
+def test_keypoints_are_fitted_to_the_box():
+    mask = torch.eye(48, dtype=torch.bool)[None]
+    portraits = Portraits(mask[None], mask, torch.tensor([[[0.25, 1, 2], [0.5, 0.5, 0]]]), [])
+    first = torch.tensor([0])
+    found = Detections(
+        torch.tensor([[10.0, 20, 50, 40]]), torch.ones(1), first, ("a",), exemplars=first
+    )
+    found = portraits.transfer(found)
+    assert found.keypoints.tolist() == [[[20, 40, 2], [0, 0, 0]]]
+    assert torch.equal(found.masks, mask)

@@ -1,0 +1,172 @@
+import math
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+
+from detect.features import FeatureMap
+from detect.linear import Linear
+from detect.linear.boxes import BoxRegressor
+from detect.midlevel.classifier import Scaling, apply
+from detect.midlevel.embedding import Embedding, gather_windows, window_boxes
+from detect.midlevel.kernels import rectangle_maxima
+from detect.midlevel.mining import MINERS, mine, rank_by_coverage
+from detect.midlevel.pooling import ElementPooler, respond
+
+SIZE = 3
+
+
+def seeded(seed=0):
+    return torch.Generator().manual_seed(seed)
+
+
+@pytest.fixture
+def pyramid():
+    grids = [(30, 40), (15, 20), (8, 10), (4, 5)]
+    return [
+        FeatureMap(
+            torch.randint(256, (*grid, 2), generator=seeded(grid[0])).byte(), (0, 0, 160, 120)
+        )
+        for grid in grids
+    ]
+
+
+@pytest.fixture
+def embedding(pyramid):
+    return Embedding.fit(gather_windows(pyramid, SIZE, torch.arange(1000)), SIZE, 8)
+
+
+@pytest.fixture
+def elements():
+    return F.normalize(torch.randn(5, 8, generator=seeded()))
+
+
+def slow_responses(level, embedding, elements):
+    rows, columns = (side - SIZE + 1 for side in level.values.shape[:2])
+    out = np.zeros((rows, columns, len(elements)))
+    filters, offsets = embedding.filters.flatten(1).numpy(), embedding.offsets.numpy()
+    for y, x in np.ndindex(rows, columns):
+        z = filters @ level.values[y : y + SIZE, x : x + SIZE].flatten().numpy() + offsets
+        out[y, x] = np.clip(elements.numpy() @ z / np.linalg.norm(z), 0, 1) * 255
+    return out
+
+
+def test_responses_match_loop(pyramid, embedding, elements, device):
+    slow = np.concatenate(
+        [slow_responses(level, embedding, elements).reshape(-1, 5) for level in pyramid]
+    )
+    embedding, pyramid = embedding.to(device), [level.to(device) for level in pyramid]
+    convolved = torch.cat([embedding.of_map(level.values) for level in pyramid])
+    picks = torch.arange(len(window_boxes(pyramid, SIZE)[0]), device=device)
+    gathered = embedding.of_windows(gather_windows(pyramid, SIZE, picks))
+    for windows in convolved, gathered:
+        # Bytes round down. TF32 convolutions on a GPU add a little.
+        np.testing.assert_allclose(
+            respond(windows, elements.to(device)).cpu(), slow - 0.5, atol=0.8
+        )
+
+
+def slow_pool(pyramid, responses, box, regions):
+    bands = {5: 2, 7: 3}[regions]
+    cells = np.zeros((bands, bands, 5))
+    x1, y1, x2, y2 = box
+    scales = [(level.values.shape[1] / 160, level.values.shape[0] / 120) for level in pyramid]
+    across = [1.5 * math.sqrt((x2 - x1) * sx * (y2 - y1) * sy) for sx, sy in scales]
+    misses = [max(7 / cells_across, cells_across / 24, 1) for cells_across in across]
+
+    def band(low, high, number, count):
+        slack = max(0, 1.5 * (high - low) - SIZE)
+        start = (low + high - SIZE - slack) / 2 + slack * number / bands
+        nearest = round(start + slack / bands / 2)
+        return [i for i in range(count) if start <= i < start + slack / bands or i == nearest]
+
+    for (sx, sy), miss, scores in zip(scales, misses, responses):
+        for row, column in np.ndindex(bands, bands) if miss == min(misses) else []:
+            for y in band(y1 * sy, y2 * sy, row, scores.shape[0]):
+                for x in band(x1 * sx, x2 * sx, column, scores.shape[1]):
+                    cells[row, column] = np.maximum(cells[row, column], scores[y, x])
+    rest = [*cells.max(1), *cells.max(0)] if regions == 7 else list(cells.reshape(4, 5))
+    return np.concatenate([cells.max((0, 1)), *rest])
+
+
+@pytest.mark.parametrize("regions", [5, 7])
+@pytest.mark.parametrize("count", [0, 3, 150], ids=["none", "few", "many"])
+def test_pooling_matches_loop(pyramid, embedding, elements, regions, count, device):
+    corners = torch.rand(150, 2, 2, generator=seeded()) * torch.tensor([160, 120])
+    special = torch.tensor(
+        [[0.1, 0.1, 159.7, 119.7], [150.3, 110.1, 160, 120], [300, 300, 320.1, 320.1]]
+    )
+    boxes = torch.cat([special, corners.sort(1).values.flatten(1)])[:count]
+    pooler = ElementPooler(embedding, elements, regions, 1.5).to(device)
+    fast = pooler([level.to(device) for level in pyramid], boxes.to(device)).cpu()
+    responses = [slow_responses(level, embedding, elements) for level in pyramid]
+    slow = np.reshape(
+        [slow_pool(pyramid, responses, box, regions) for box in boxes.tolist()],
+        (count, regions * 5),
+    )
+    np.testing.assert_allclose(fast, slow - 0.5, atol=0.8)
+    assert not fast[2:3].any()
+
+
+def test_triton_kernel_in_the_interpreter(pyramid, embedding, elements, tmp_path):
+    pytest.importorskip("triton")
+    boxes = torch.tensor([[0.0, 0, 160, 120], [30, 20, 70, 90], [300, 300, 320, 320]])
+    pooler = ElementPooler(embedding, elements, 7, 1.5)
+    windows, grids, spans = pooler._needed_windows(pyramid, pooler.spans(pyramid, boxes))
+    inputs = respond(windows, elements), grids, spans
+    torch.save((inputs, rectangle_maxima(*inputs)), tmp_path / "case.pt")
+    script = (
+        "import sys, torch; from detect.midlevel.kernels_triton import launch\n"
+        "inputs, expected = torch.load(sys.argv[1]); out = torch.ones_like(expected)\n"
+        "launch(*inputs, out); assert expected.any() and torch.equal(out, expected)"
+    )
+    command = [sys.executable, "-c", script, tmp_path / "case.pt"]
+    subprocess.run(command, env=os.environ | {"TRITON_INTERPRET": "1"}, check=True)
+
+
+@pytest.mark.parametrize("miner", MINERS)
+def test_mining_recovers_a_planted_pattern(miner, device):
+    random = seeded()
+    pattern = F.normalize(torch.randn(48, generator=random), dim=0)
+    positives, negatives = F.normalize(torch.randn(2, 60, 10, 48, generator=random), dim=3)
+    positives[:, 0] = F.normalize(pattern + 0.8 * positives[:, 0], dim=1)
+    images = torch.arange(60, device=device)
+    found = mine(positives.to(device), images, negatives.to(device), miner, 40, 5, random).cpu()
+    assert found.shape == (5, 48)
+    assert found[0] @ pattern > max(0.85, (positives[:, 0] @ pattern).mean() + 0.05)
+
+
+def test_the_first_elements_are_the_top_elements(device):
+    elements = F.normalize(torch.randn(50, 8, generator=seeded())).to(device)
+    quality = torch.rand(50, 30, generator=seeded()).to(device)
+    elements[7], quality[7], quality[3] = elements[3], 1.9, 2
+    order = rank_by_coverage(elements, quality, 50)
+    assert torch.equal(rank_by_coverage(elements, quality, 10), order[:10])
+    assert (order[0], order[-1]) == (3, 7)  # A copy of a chosen element adds nothing.
+
+
+def test_scaling_folds_into_the_weights(device):
+    pooled = torch.randint(256, (40, 12), generator=seeded()).byte().to(device)
+    model = Linear(torch.randn(2, 12, generator=seeded()), torch.tensor([0.5, -1])).to(device)
+    scaling = Scaling.fit(pooled)
+    assert scaling(pooled).norm(dim=1).mean().item() == pytest.approx(1, abs=1e-4)
+    torch.testing.assert_close(
+        apply(scaling.fold(model), pooled, scaling.floors), model(scaling(pooled))
+    )
+
+
+def test_box_regression_undoes_a_known_shift(device):
+    truths = torch.tensor([[20.0, 30, 80, 70]]).expand(200, 4)
+    shifts = (torch.rand(200, 4, generator=seeded()) - 0.5) * 0.4
+    size = torch.tensor([60, 40]) / shifts[:, 2:].exp()
+    centre = torch.tensor([50, 50]) - shifts[:, :2] * size
+    boxes = torch.cat([centre - size / 2, centre + size / 2], 1).to(device)
+    rows = (shifts @ torch.randn(4, 9, generator=seeded(1)) + 1).to(device)
+    regressor = BoxRegressor.fit(rows[:150], boxes[:150], truths[:150].to(device), 1e-4)
+    torch.testing.assert_close(
+        regressor(rows[150:], boxes[150:]).cpu(), truths[150:], atol=0.02, rtol=0
+    )

@@ -1,0 +1,15 @@
+"""Run `python train.py --help` for examples."""
+
+import hydra
+from omegaconf import DictConfig
+
+from detect import cli
+
+
+@hydra.main("conf", "train", version_base="1.3")
+def main(config: DictConfig) -> None:
+    cli.run(cli.train, config)
+
+
+if __name__ == "__main__":
+    main()
