@@ -67,12 +67,14 @@ def unpack(value: Any, device: torch.device | str = "cpu") -> Any:
 
 
 def concatenate(records: Sequence[R]) -> R:
-    """Join records of one kind, field by field, along their first dimension."""
+    """Join records of one kind, field by field. What is not a tensor or list is shared."""
 
     def join(values: list[Any]) -> Any:
         if isinstance(values[0], Record):
             return concatenate(values)
-        return torch.cat(values) if isinstance(values[0], Tensor) else sum(values, [])
+        if isinstance(values[0], list):
+            return [item for value in values for item in value]
+        return torch.cat(values) if isinstance(values[0], Tensor) else values[0]
 
     names = [field.name for field in dataclasses.fields(records[0])]
     return type(records[0])(*(join([getattr(one, name) for one in records]) for name in names))

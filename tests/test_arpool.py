@@ -5,15 +5,16 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from detect.arpool import layouts, sparse
+from detect.arpool import sparse
 from detect.arpool.detector import combine
 from detect.arpool.exemplars import choose_exemplars
 from detect.arpool.matching import Matches, best_matches, similarities
 from detect.arpool.parts import discover_parts
-from detect.arpool.pooling import CodePooler, MapPooler, pool, snap
+from detect.arpool.pooling import CodePooler, pool, snap
 from detect.arpool.rows import select, stack
 from detect.arpool.transfer import Portraits
-from detect.features import FeatureMap
+from detect.features import FeatureMap, layouts
+from detect.features.averages import MapPooler
 from detect.structures import Detections, Regions
 from detect.training.examples import Truth
 
@@ -21,7 +22,7 @@ WORDS = 11
 BOXES = torch.tensor(
     [
         [7.3, 5.1, 41.9, 33.2],
-        [0, 0, 60, 42],
+        [0, 0, 59.9, 41.9],
         [50.2, 30.1, 60, 42],
         [20.1, 20.2, 22.3, 21.4],
         [90, 90, 99, 99],
@@ -179,7 +180,7 @@ def test_negatives_come_from_outside_all_boxes():
         [[0.0, 0, 10, 10], [1, 0, 11, 10], [20, 0, 30, 10], [40, 0, 50, 10], [60, 0, 62, 2]]
     )
     truth = Truth(proposals[:1], proposals[2:3], torch.tensor([[55.0, 0, 90, 30]]))
-    matches = Matches.find(torch.tensor([[5.0, 4, 3, 2, 1]]), proposals, truth, 3)
+    matches = Matches.find(torch.tensor([[5.0, 4, 3, 2, 1]]), proposals, truth, 3, add_truth=True)
     assert matches.outside.tolist() == [[[40, 0, 50, 10]]]
     torch.testing.assert_close(matches.ious, torch.tensor([[1, 1, 9 / 11, 0]]))
     assert matches.sure.tolist() == [[True, True, True, False]]

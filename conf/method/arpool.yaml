@@ -10,14 +10,19 @@ method:
   exemplars: auto  # per class; auto is about twice the root of its objects, at most 50
   pooling: region  # or spm, the paper's spatial pyramid
   matching: features  # or sift, to cluster and match on SIFT whatever is pooled
+  matching_words: auto  # the codebook of that SIFT
   part_overlap: 0.2  # a part is dropped above this mask IoU with a larger one
   whole_box: true  # the whole box is the first of the L parts
   context: true  # also pool four strips around the box
+  true_boxes: true  # also train on the true boxes
   mirror: true  # also train on mirrored matches
-  likeness: 0.0  # from 0 to 1: weight objects by how much they look like the exemplar
+  likeness: 0.7  # from 0 to 1: weight objects by how much they look like the exemplar
   vote: true  # score a box by the mean of the exemplars that chose it, not the best
+  rescore: true  # then all exemplars of the class vote on the best boxes
+  transfer: pose  # a detection's exemplar is the most alike; or score, the highest-scoring
   box_regression: true
-  box_penalty: 0.3  # the ridge penalty of box regression
-  C: auto  # of the SVRs; auto depends on the features
-  epsilon: 0.1
+  box_penalty: 2.0  # the ridge penalty of box regression
+  C: 0.5  # of the SVRs
+  epsilon: 0.05
   nms_iou: 0.3
+  blend: 0.1  # average the boxes that score about this close to a detection; 0 is off

@@ -10,10 +10,11 @@ method:
   regions: 7  # pooling regions: 5 or 7
   window_cells: auto  # an element's side; auto is 6 for HOG and 1 for a backbone
   dimensions: 256  # whitened directions
-  reach: 1.5  # a proposal is pooled enlarged so many times
+  reach: 1.5  # HOG: a proposal is pooled enlarged so many times
   positive_iou: auto  # from which a proposal is a positive; 1 means only true boxes
   negative_iou: auto  # below which it is a negative
   C: auto  # of the SVMs; the three autos depend on the features
   box_regression: true
   box_penalty: 2.0  # the ridge penalty of box regression
   nms_iou: 0.3
+  blend: 0.5  # average the boxes that score about this close to a detection; 0 is off

@@ -5,41 +5,20 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from detect.arpool.layouts import EDGES
-from detect.arpool.matching import best_matches, similarities
+from detect.arpool.exemplars import Exemplars
+from detect.arpool.matching import best_matches, size_ratio
 from detect.arpool.pooling import Poolers, pool
 from detect.arpool.rows import score
-from detect.arpool.transfer import Portraits
+from detect.boxes import sides
+from detect.features.layouts import FINE
 from detect.linear import Linear
 from detect.linear.boxes import BoxRegressor
-from detect.records import Record
+from detect.records import concatenate
 from detect.structures import Detections
 from detect.training.scenes import Scene
 from detect.training.trained import Detector, suppress
 
-REGRESSED_PER_CLASS = 150
-
-
-@dataclass(frozen=True, eq=False)
-class Exemplars(Record):
-    """The E exemplars of all classes, in class order."""
-
-    labels: Tensor
-    """(E,)"""
-    appearance: Tensor
-    """(E, C) the feature of the whole box, for matching."""
-    areas: Tensor
-    """(E,) pixels in the mask, for matching."""
-    layouts: Tensor
-    """(E, P, 18, 18) the masks to pool under. Unused parts are empty."""
-    portraits: Portraits
-
-    def __len__(self) -> int:
-        return len(self.labels)
-
-    def similarities(self, scene: Scene, poolers: Poolers) -> Tensor:
-        """(E, R) equation 1 for each proposal."""
-        return similarities(poolers.matching, scene.regions(), self.appearance, self.areas)
+FINALISTS, PROMISING_SCORE = 20, 0.35
 
 
 def combine(scores: Tensor, chosen: Tensor, vote: bool) -> tuple[Tensor, Tensor, Tensor]:
@@ -66,41 +45,57 @@ class RegionPoolingDetector(Detector):
     candidates: int
     """The paper's N."""
     vote: bool
+    rescore: bool
+    transfer: str
     nms_iou: float
+    blend: float
 
     def __call__(self, scene: Scene) -> tuple[Detections, Detections]:
-        poolers, boxes = Poolers(scene), scene.regions().boxes
-        if not len(boxes):
-            none = self.exemplars.labels[:0]
-            nothing = Detections(boxes, boxes[:, 0], none, self.classes, boxes, none)
-            return self.exemplars.portraits.transfer(nothing), nothing
-        chosen = best_matches(self.exemplars.similarities(scene, poolers), self.candidates)
-        per_class = [self._score(k, poolers, boxes, chosen) for k in range(len(self.classes))]
-        regions, scores, exemplars = map(torch.cat, zip(*per_class))
-        labels = self.exemplars.labels[exemplars]
-        candidates = Detections(boxes[regions], scores, labels, self.classes)
-        found = replace(candidates, proposals=candidates.boxes, exemplars=exemplars)
-        if self.box_regressors:
-            found = self._regress(found, poolers)
-        found = suppress(found, scene.size, self.nms_iou)
-        return self.exemplars.portraits.transfer(found), candidates
+        poolers, proposals = Poolers(scene), scene.regions().boxes
+        chosen = best_matches(
+            self.exemplars.similarities(poolers, scene.regions()), self.candidates
+        )
+        candidates, finalists = [], []
+        for label in range(len(self.classes)):
+            own = self.exemplars.of_class(label)
+            scores = self._score(poolers, own, proposals[chosen[own]])
+            regions, scores, best = combine(scores, chosen[own], self.vote)
+            boxes, labels = proposals[regions], torch.full_like(regions, label)
+            found = Detections(boxes, scores, labels, self.classes, boxes, own[best])
+            candidates.append(found)
+            # A class that crowds its images needs more than the usual number of boxes.
+            count = max(FINALISTS, int((scores > PROMISING_SCORE).sum()))
+            if self.box_regressors:
+                found = found[scores.argsort(descending=True, stable=True)[: 3 * count]]
+                rows = pool(poolers.map, found.boxes, FINE)
+                found = replace(found, boxes=self.box_regressors[label](rows, found.boxes))
+            if self.rescore:
+                found = self._rescore(poolers, own, suppress(found, scene.size, 0.8)[:count])
+            finalists.append(found)
+        found = suppress(concatenate(finalists), scene.size, self.nms_iou, self.blend)
+        if self.transfer == "pose":
+            found = self._by_pose(poolers, found)
+        return self.exemplars.portraits.transfer(found), concatenate(candidates)
 
-    def _score(
-        self, label: int, poolers: Poolers, boxes: Tensor, chosen: Tensor
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        own = (self.exemplars.labels == label).nonzero()[:, 0]
-        rows = poolers.parts(boxes[chosen[own]], self.exemplars.layouts[own])
-        scores = score(rows, Linear(self.svrs.weight[own], self.svrs.bias[own]))
-        regions, scores, exemplars = combine(scores, chosen[own], self.vote)
-        return regions, scores, own[exemplars]
+    def _score(self, poolers: Poolers, own: Tensor, boxes: Tensor) -> Tensor:
+        """(E, N) the scores that E exemplars give to their (E, N, 4) boxes."""
+        return score(poolers.parts(boxes, self.exemplars.layouts[own]), self.svrs[own])
 
-    def _regress(self, found: Detections, poolers: Poolers) -> Detections:
-        order = found.scores.argsort(descending=True, stable=True)
-        best = [
-            order[found.labels[order] == k][:REGRESSED_PER_CLASS] for k in range(len(self.classes))
-        ]
-        moved = [
-            regress(pool(poolers.map, found.boxes[rows], EDGES), found.boxes[rows])
-            for regress, rows in zip(self.box_regressors, best)
-        ]
-        return replace(found[torch.cat(best)], boxes=torch.cat(moved))
+    def _rescore(self, poolers: Poolers, own: Tensor, found: Detections) -> Detections:
+        """All of the class's exemplars vote on each box, those near its size the most."""
+        scores = self._score(poolers, own, found.boxes.expand(len(own), -1, 4))
+        areas = sides(self.exemplars.boxes[own]).prod(1, keepdim=True)
+        weights = size_ratio(areas, sides(found.boxes).prod(1)).square()
+        votes = (scores * weights).sum(0) / weights.sum(0)
+        return replace(found, scores=0.3 * found.scores + 0.7 * votes)
+
+    def _by_pose(self, poolers: Poolers, found: Detections) -> Detections:
+        """Give each detection the exemplar of its class that it looks most like.
+
+        The highest score says little about pose, since each SVR learns to find every pose.
+        """
+        exemplars = self.exemplars
+        likeness = exemplars.likeness(poolers, found.boxes, slice(None))
+        has_keypoints = (exemplars.portraits.keypoints[..., 2] > 0).any(1, keepdim=True)
+        likeness += 2 * has_keypoints + 4 * (exemplars.labels[:, None] == found.labels)
+        return replace(found, exemplars=likeness.argmax(0))

@@ -1,12 +1,55 @@
 """Representative exemplars, by spectral clustering (section 2 of the paper)."""
 
 import math
+from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from detect.arpool.matching import similarities
+from detect.arpool.pooling import Poolers, pool
+from detect.arpool.transfer import Portraits
+from detect.features.layouts import PYRAMID
 from detect.features.llc import kmeans, nearest_words
+from detect.linear import Linear
+from detect.records import Record
+from detect.structures import Regions
+
+
+@dataclass(frozen=True, eq=False)
+class Exemplars(Record):
+    """The E exemplars of all classes, in class order."""
+
+    labels: Tensor
+    """(E,)"""
+    boxes: Tensor
+    """(E, 4) in their framed images."""
+    appearance: Tensor
+    """(E, C) the feature of the whole box, for matching."""
+    areas: Tensor
+    """(E,) pixels in the mask, for matching."""
+    poses: Linear
+    """A spatial pyramid's inner product with each exemplar's, less its mean over the class."""
+    spreads: Tensor
+    """(E,) the standard deviation of that over the class."""
+    layouts: Tensor
+    """(E, P, 18, 18) the masks to pool under. Unused parts are empty."""
+    portraits: Portraits
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def of_class(self, label: int) -> Tensor:
+        return (self.labels == label).nonzero()[:, 0]
+
+    def similarities(self, poolers: Poolers, regions: Regions) -> Tensor:
+        """(E, R) equation 1 for each proposal."""
+        return similarities(poolers.matching, regions, self.appearance, self.areas)
+
+    def likeness(self, poolers: Poolers, boxes: Tensor, which: Tensor | slice) -> Tensor:
+        """(which, n) how much more each box looks like each exemplar than a usual object does."""
+        return self.poses[which](pool(poolers.matching, boxes, PYRAMID)).T
 
 
 def _embedding(similarity: Tensor) -> tuple[Tensor, Tensor]:

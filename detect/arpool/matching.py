@@ -6,14 +6,18 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from detect.arpool.layouts import WHOLE
 from detect.arpool.pooling import Pooler, pool
+from detect.features.layouts import WHOLE
 from detect.records import Table
 from detect.structures import Regions
 from detect.training.examples import Truth
 
 MOST_TRUE_BOXES = 4
 """So many of an image's true boxes join each exemplar's matches in training."""
+
+
+def size_ratio(areas: Tensor, others: Tensor) -> Tensor:
+    return torch.minimum(areas, others) / torch.maximum(areas, others)
 
 
 def similarities(pooler: Pooler, regions: Regions, appearance: Tensor, areas: Tensor) -> Tensor:
@@ -24,8 +28,7 @@ def similarities(pooler: Pooler, regions: Regions, appearance: Tensor, areas: Te
         areas: (E,) pixels in each exemplar's mask M_e.
     """
     alike = (pool(pooler, regions.boxes, WHOLE) @ appearance.T).T.clamp(min=0)
-    ratio = areas[:, None] / regions.areas
-    return alike * torch.minimum(ratio, ratio.reciprocal())
+    return alike * size_ratio(areas[:, None], regions.areas)
 
 
 def best_matches(similarity: Tensor, count: int) -> Tensor:
@@ -49,12 +52,14 @@ class Matches(Table):
     """(E, N, 4) the best matches that lie off all objects of the class."""
 
     @classmethod
-    def find(cls, similarity: Tensor, proposals: Tensor, truth: Truth, count: int) -> Self:
-        true_boxes = truth.boxes[:MOST_TRUE_BOXES]
+    def find(
+        cls, similarity: Tensor, proposals: Tensor, truth: Truth, count: int, add_truth: bool
+    ) -> Self:
+        true_boxes = truth.boxes[: MOST_TRUE_BOXES * add_truth]
         boxes = torch.cat([proposals, true_boxes])
         (ious, owners), sure = truth.overlap(boxes), ~truth.unsure(boxes)
         given = torch.arange(len(proposals), len(boxes), device=boxes.device)
-        best = best_matches(similarity, count if len(true_boxes) else 0)
+        best = best_matches(similarity, count if len(truth.boxes) else 0)
         best = torch.cat([given.expand(len(best), -1), best], 1)
         free = (sure & (ious < 0.1))[: len(proposals)]
         outside = proposals[free][best_matches(similarity[:, free], count)]

@@ -1,14 +1,15 @@
 """Training Adaptive Region Pooling, stage by stage in the paper's order."""
 
+import math
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from detect.arpool import layouts
-from detect.arpool.detector import Exemplars, RegionPoolingDetector
-from detect.arpool.exemplars import choose_exemplars
+from detect.arpool.detector import RegionPoolingDetector
+from detect.arpool.exemplars import Exemplars, choose_exemplars
 from detect.arpool.matching import Matches
 from detect.arpool.parts import crop, discover_parts
 from detect.arpool.pooling import Poolers, map_pooler, pool
@@ -17,7 +18,7 @@ from detect.arpool.svr import MOST_MATCHES, SvrTrainer
 from detect.arpool.transfer import Portraits, union
 from detect.boxes import mirror, sides
 from detect.errors import InputError, check_choice, check_count, check_flag, check_number
-from detect.features import Backbone, Extractor, Fc7, Sift
+from detect.features import Backbone, Extractor, Fc7, Sift, layouts
 from detect.linear import Linear
 from detect.linear.boxes import BoxRegressor
 from detect.records import concatenate
@@ -29,7 +30,11 @@ from detect.training.passes import METHOD_CODE
 from detect.training.scenes import Framing
 from detect.training.stages import Stage
 
-MOST_CLUSTERED, MOST_REGRESSION_ROWS = 1500, 4000
+MOST_CLUSTERED, MOST_REGRESSION_ROWS = 1500, 2500
+
+
+def _padded(masks: Tensor, count: int) -> Tensor:
+    return F.pad(masks, (0, 0, 0, 0, 0, count - len(masks)))
 
 
 @dataclass(eq=False)
@@ -43,17 +48,22 @@ class RegionPooling(Method):
     exemplars: int | str = "auto"
     pooling: str = "region"
     matching: str = "features"
+    matching_words: int | str = "auto"
     part_overlap: float = 0.2
     whole_box: bool = True
     context: bool = True
+    true_boxes: bool = True
     mirror: bool = True
-    likeness: float = 0.0
+    likeness: float = 0.7
     vote: bool = True
+    rescore: bool = True
+    transfer: str = "pose"
     box_regression: bool = True
-    box_penalty: float = 0.3
-    C: float | str = "auto"
-    epsilon: float = 0.1
+    box_penalty: float = 2.0
+    C: float = 0.5
+    epsilon: float = 0.05
     nms_iou: float = 0.3
+    blend: float = 0.1
 
     usual_threshold = 0.4
 
@@ -63,54 +73,72 @@ class RegionPooling(Method):
             raise InputError("method=arpool takes features=sift, fc7, dinov2 or timm, not hog")
         for name in ("N", "N_train", "L"):
             check_count(f"method.{name}", getattr(self, name))
-        for name in ("whole_box", "context", "mirror", "vote", "box_regression"):
+        for name in (
+            "whole_box",
+            "context",
+            "true_boxes",
+            "mirror",
+            "vote",
+            "rescore",
+            "box_regression",
+        ):
             check_flag(f"method.{name}", getattr(self, name))
-        for name in ("part_overlap", "likeness", "epsilon", "nms_iou"):
+        for name in ("part_overlap", "likeness", "epsilon", "nms_iou", "blend"):
             check_number(f"method.{name}", getattr(self, name), 0, 1)
         check_count("method.exemplars", self.exemplars, auto=True)
+        check_count("method.matching_words", self.matching_words, auto=True)
+        check_choice("method.transfer", self.transfer, ("pose", "score"))
         check_choice("method.pooling", self.pooling, ("region", "spm"))
         check_choice("method.matching", self.matching, ("features", "sift"))
         check_number("method.box_penalty", self.box_penalty, 1e-6, 1e6)
-        check_number("method.C", self.C, 1e-6, 1e6, auto=True)
+        check_number("method.C", self.C, 1e-6, 1e6)
 
     def extractors(self, dataset: Dataset, framing: Framing) -> list[Extractor]:
         needs_sift = self.matching == "sift" and not isinstance(self.features, Sift)
-        return [self.features, Sift()] if needs_sift else [self.features]
+        return [self.features, Sift(words=self.matching_words)] if needs_sift else [self.features]
 
     def learn(self, data: TrainingSet) -> tuple[RegionPoolingDetector, RegionPoolingDetector]:
         base, classes = (code(*METHOD_CODE), data), len(data.classes)
         chosen = self.stage(
-            "exemplars", lambda label: self.cluster(data, label), classes, (base, self.exemplars)
+            "exemplars", partial(self.cluster, data), classes, (base, self.exemplars)
         )
-        needs = base, chosen, self.L, self.pooling, self.part_overlap, self.whole_box, self.context
         parts = self.stage(
-            "parts", lambda k: self.find_parts(data, k, chosen[k][0]), classes, needs
+            "parts",
+            lambda label: concatenate([self.describe(data, *one) for one in chosen[label]]),
+            classes,
+            (chosen, self.L, self.pooling, self.part_overlap, self.whole_box, self.context),
         )
-        exemplars = concatenate([parts[label] for label in range(classes)])
-        needs = base, exemplars.labels, exemplars.appearance, exemplars.areas, self.N_train
-        matches = self.stage("matching", lambda i: self.match(data, exemplars, i), len(data), needs)
-        poses = torch.cat([chosen[label][1] for label in range(classes)])
+        exemplars = concatenate(list(parts))
+        matches = self.stage(
+            "matching",
+            partial(self.match, data, exemplars),
+            len(data),
+            (chosen, exemplars.areas, self.N_train, self.true_boxes),
+        )
         svrs = self.batched_stage(
             "svrs",
-            lambda group: self.train_svrs(data, exemplars, poses, matches, group),
+            partial(self.train_svrs, data, exemplars, matches),
             len(exemplars),
-            (base, parts, matches, self.C, self.epsilon, self.mirror, self.likeness),
+            (parts, matches, self.C, self.epsilon, self.mirror, self.likeness),
             self.groups(data, exemplars),
         )
         regressors = self.stage(
             "box regression",
-            lambda label: self.train_box_regressor(data, label),
+            partial(self.train_box_regressor, data),
             classes if self.box_regression else 0,
             (base, self.box_penalty),
         )
         final, probe = (concatenate(models) for models in zip(*svrs))
-        detector = RegionPoolingDetector(
-            data.classes, exemplars, final, list(regressors), self.N, self.vote, self.nms_iou
-        )
+        testing = self.N, self.vote, self.rescore, self.transfer, self.nms_iou, self.blend
+        detector = RegionPoolingDetector(data.classes, exemplars, final, list(regressors), *testing)
         return detector, replace(detector, svrs=probe)
 
-    def cluster(self, data: TrainingSet, label: int) -> tuple[list[tuple[int, int]], Tensor]:
-        """Choose a class's exemplars, as pairs of an image and an object in it."""
+    def cluster(self, data: TrainingSet, label: int) -> list[tuple[int, int, float, float]]:
+        """Choose a class's exemplars.
+
+        Returns:
+            Each one's image, its number in it, and the mean and spread of its similarities.
+        """
         objects, count = data.objects[label], self.exemplars
         if isinstance(count, int) and count > len(objects):
             raise InputError(
@@ -136,39 +164,55 @@ class RegionPooling(Method):
         chosen = choose_exemplars(
             similarity, None if isinstance(count, str) else count, preferred.to(data.device)
         )
-        spread, mean = torch.std_mean(similarity[chosen], 1, keepdim=True)
-        poses = torch.cat([pyramids[chosen], -mean], 1) / spread.clamp(min=1e-6)
-        return [objects[index] for index in chosen.tolist()], poses
+        spreads, means = torch.std_mean(similarity[chosen], 1)
+        return [
+            (*objects[i], *pair)
+            for i, *pair in zip(chosen.tolist(), means.tolist(), spreads.tolist())
+        ]
 
-    def find_parts(self, data: TrainingSet, label: int, chosen: list[tuple[int, int]]) -> Exemplars:
-        def describe(image: int, number: int) -> Exemplars:
-            scene, box = data.scene(image), data.boxes(image)[number]
-            parts = discover_parts(scene.regions(), box, self.L, self.part_overlap)
-            layout = layouts.from_parts(parts)
-            if self.whole_box or not len(parts):
-                layout = torch.cat([layouts.WHOLE.to(data.device), layout])[: self.L]
-            layout = F.pad(layout, (0, 0, 0, 0, 0, self.L - len(layout)))
-            if self.pooling == "spm":
-                layout = layouts.PYRAMID.to(data.device)
-            if self.context:
-                layout = torch.cat([layout, layouts.CONTEXT.to(data.device)])
-            parts = F.pad(parts, (0, 0, 0, 0, 0, self.L - len(parts)))
-            return Exemplars(
-                torch.tensor([label]),
-                pool(map_pooler(scene, -1), box[None], layouts.WHOLE).to_dense(),
-                union(parts).float().mean()[None] * sides(box).prod(),
-                layout[None],
-                Portraits.of(data.dataset[image], number, parts, crop(scene.image(), box)),
-            )
+    def describe(
+        self, data: TrainingSet, image: int, number: int, mean: float, spread: float
+    ) -> Exemplars:
+        """Discover one exemplar's parts, and record what matching and transfer need."""
+        scene, box, labelled = data.scene(image), data.boxes(image)[number], data.dataset[image]
+        parts = discover_parts(scene.regions(), box, self.L, self.part_overlap)
+        appearance, pyramid = (
+            pool(map_pooler(scene, -1), box[None], layout).to_dense()
+            for layout in (layouts.WHOLE, layouts.PYRAMID)
+        )
+        return Exemplars(
+            labels=labelled.labels[[number]],
+            boxes=box[None],
+            appearance=appearance,
+            areas=union(parts).float().mean()[None] * sides(box).prod(),
+            poses=Linear(pyramid, torch.tensor([-mean])),
+            spreads=torch.tensor([max(spread, 1e-6)]),
+            layouts=self.layout(parts.cpu())[None],
+            portraits=Portraits.of(
+                labelled, number, _padded(parts, self.L), crop(scene.image(), box)
+            ),
+        )
 
-        return concatenate([describe(*exemplar) for exemplar in chosen])
+    def layout(self, parts: Tensor) -> Tensor:
+        masks = layouts.from_parts(parts)
+        if self.whole_box or not len(parts):
+            masks = torch.cat([layouts.WHOLE, masks])
+        masks = layouts.PYRAMID if self.pooling == "spm" else _padded(masks[: self.L], self.L)
+        return torch.cat([masks, layouts.CONTEXT]) if self.context else masks
 
     def match(self, data: TrainingSet, exemplars: Exemplars, index: int) -> list[Matches]:
         scene = data.scene(index)
-        similarity, boxes = exemplars.similarities(scene, Poolers(scene)), scene.regions().boxes
+        similarity, boxes = (
+            exemplars.similarities(Poolers(scene), scene.regions()),
+            scene.regions().boxes,
+        )
         return [
             Matches.find(
-                similarity[exemplars.labels == k], boxes, data.truth(index, k), self.N_train
+                similarity[exemplars.labels == k],
+                boxes,
+                data.truth(index, k),
+                self.N_train,
+                self.true_boxes,
             )
             for k in range(len(data.classes))
         ]
@@ -180,52 +224,35 @@ class RegionPooling(Method):
 
     def groups(self, data: TrainingSet, exemplars: Exemplars) -> list[list[int]]:
         """Split each class's exemplars into groups whose training rows fit in memory."""
-        room = (
-            2**30
-            if data.device.type == "cpu"
-            else torch.cuda.mem_get_info(data.device)[1] // (3 * self.workers)
-        )
-        per_part = (
-            4096
-            if isinstance(self.features, Fc7)
-            else 1200
-            if isinstance(self.features, Sift)
-            else exemplars.appearance.shape[1]
-        )
+        per_part = exemplars.appearance.shape[1]
+        if isinstance(self.features, Sift | Fc7):  # A SIFT part has about 600 words, with indices.
+            per_part = 1200 if isinstance(self.features, Sift) else 4096
+        room = 2**31
+        if data.device.type == "cuda":
+            room = torch.cuda.mem_get_info(data.device)[1] // (2 * self.workers)
         groups = []
         for label in range(len(data.classes)):
             rows = 2 * self.N_train * len(self.positive_images(data, label))
-            size = max(1, room // (8 * rows * per_part * exemplars.layouts.shape[1]))
-            groups += [g.tolist() for g in (exemplars.labels == label).nonzero()[:, 0].split(size)]
+            size = max(1, room // (2 * 4 * rows * per_part * exemplars.layouts.shape[1]))
+            own = exemplars.of_class(label)
+            groups += [group.tolist() for group in own.tensor_split(math.ceil(len(own) / size))]
         return groups
 
     def train_svrs(
         self,
         data: TrainingSet,
         exemplars: Exemplars,
-        poses: Tensor,
         matches: Stage[list[Matches]],
         group: list[int],
     ) -> list[tuple[Linear, Linear]]:
-        label = int(exemplars.labels[group[0]])
-        within = torch.tensor(group) - int((exemplars.labels < label).sum())
-        usual_c = 0.3 if isinstance(self.features, Sift) else 0.1
+        """Each exemplar's SVR, and its probe."""
+        settings = self.C, self.epsilon, self.mirror, self.likeness
         trainer = SvrTrainer(
-            data,
-            lambda index: matches[index][label][within],
-            label,
-            exemplars.layouts[group],
-            poses[group],
-            usual_c if isinstance(self.C, str) else self.C,
-            self.epsilon,
-            self.mirror,
-            self.likeness,
+            data, matches, exemplars, torch.tensor(group, device=data.device), *settings
         )
-        pair = trainer.train(self.positive_images(data, label), data.background_images(label))
-        return [
-            tuple(Linear(both.weight[[row]], both.bias[[row]]) for both in pair)
-            for row in range(len(group))
-        ]
+        images = self.positive_images(data, trainer.label), data.background_images(trainer.label)
+        final, probe = trainer.train(*images)
+        return [(final[row], probe[row]) for row in range(len(group))]
 
     def train_box_regressor(self, data: TrainingSet, label: int) -> BoxRegressor:
         rows, pairs = [], []
@@ -233,6 +260,6 @@ class RegionPooling(Method):
         for index in self.positive_images(data, label):
             scene, pair = data.scene(index), torch.stack(data.near_misses(index, label, most))
             for view, boxes in (scene, pair), (scene.mirrored(), mirror(pair, scene.size[1])):
-                rows.append(pool(map_pooler(view), boxes[0], layouts.EDGES))
+                rows.append(pool(map_pooler(view), boxes[0], layouts.FINE))
                 pairs.append(boxes)
         return BoxRegressor.fit(stack(rows), *torch.cat(pairs, 1), self.box_penalty)

@@ -8,25 +8,17 @@ E exemplars. It gives each exemplar N rows that join the P parts and have unit l
 from collections.abc import Callable
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from detect.arpool.layouts import CELLS, REACH, bounds
 from detect.arpool.rows import Rows
 from detect.arpool.sparse import max_pool
 from detect.boxes import around, centres, enlarge, place, sides
 from detect.features import Fc7, FeatureMap, Sift
+from detect.features.averages import MapPooler, join
+from detect.features.layouts import REACH, bounds
 from detect.training.scenes import Scene
 
 Pooler = Callable[[Tensor, Tensor], Rows]
-
-
-def _join(parts: Tensor) -> Tensor:
-    """(E, N, P, C) to (E, N, P × C), with the same weight on each part that is not empty."""
-    lengths = torch.linalg.vector_norm(parts, dim=3, keepdim=True)
-    present = lengths > 1e-3
-    scale = (lengths * present.sum(2, keepdim=True).sqrt()).reciprocal().where(present, 0)
-    return (parts * scale).flatten(2)
 
 
 class CodePooler:
@@ -38,49 +30,6 @@ class CodePooler:
     def __call__(self, boxes: Tensor, layouts: Tensor) -> Rows:
         frames = self.codes.to_cells(enlarge(boxes, REACH))
         return [max_pool(self.codes, self.words, *pair) for pair in zip(frames, layouts)]
-
-
-class MapPooler:
-    """The direction of a dense map's average under a part, weighting each cell by its area.
-
-    The sum under a mask is a signed sum of the map's integral image at the mask's corners, and
-    the integral image is bilinear between cells. So a part costs its corners, not its area.
-    """
-
-    def __init__(self, dense: FeatureMap) -> None:
-        self.dense = dense
-        integral = F.pad(dense.values.float(), (0, 0, 1, 0, 1, 0)).cumsum_(0).cumsum_(1)
-        self.integral = integral.flatten(0, 1)
-
-    def __call__(self, boxes: Tensor, layouts: Tensor) -> Rows:
-        (exemplars, count), parts = boxes.shape[:2], layouts.shape[1]
-        rows, columns, channels = self.dense.values.shape
-        signs = F.pad(layouts.float(), (1, 1, 1, 1)).diff(dim=2).diff(dim=3)
-        exemplar, part, down, across = corners = signs.nonzero(as_tuple=True)
-        frames = self.dense.to_cells(enlarge(boxes, REACH)).transpose(0, 1)  # (N, E, 4)
-
-        def neighbours(axis: int, line: Tensor, cells: int) -> tuple[Tensor, Tensor]:
-            """(N, corners) the grid line before each corner, and the way on to the next."""
-            start, end = frames[..., axis, None], frames[..., axis + 2, None]
-            steps = torch.linspace(0, 1, CELLS + 1, device=boxes.device)
-            at = start.lerp(end, steps).clamp(0, cells).flatten(1)[:, exemplar * len(steps) + line]
-            before = at.floor().clamp(max=cells - 1)
-            return before.int(), at - before
-
-        (x, right), (y, below) = neighbours(0, across, columns), neighbours(1, down, rows)
-        first, lower = y * (columns + 1) + x, signs[corners] * below
-        upper = signs[corners] - lower
-        lookups = torch.stack([first, first + 1, first + columns + 1, first + columns + 2], 2)
-        shares = [upper * (1 - right), upper * right, lower * (1 - right), lower * right]
-        lengths = 4 * (exemplar * parts + part).bincount(minlength=exemplars * parts).repeat(count)
-        sums = F.embedding_bag(
-            lookups.flatten(),
-            self.integral,
-            (lengths.cumsum(0) - lengths).int(),
-            mode="sum",
-            per_sample_weights=torch.stack(shares, 2).flatten(),
-        )
-        return _join(sums.view(count, exemplars, parts, channels)).transpose(0, 1)
 
 
 def snap(boxes: Tensor) -> Tensor:
@@ -111,7 +60,7 @@ class Fc7Pooler:
         if new := [key for key in keys if key not in self.known]:
             self.known.update(zip(new, self._describe(boxes.new_tensor(new))))
         table = torch.stack([boxes.new_zeros(4096), *(self.known[key] for key in keys)])
-        return _join(
+        return join(
             table[torch.zeros_like(present, dtype=torch.int64).masked_scatter(present, which + 1)]
         )
 

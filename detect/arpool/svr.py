@@ -1,24 +1,24 @@
 """Training the SVRs of a group of one class's exemplars (section 3 of the paper)."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from detect.arpool.layouts import PYRAMID
+from detect.arpool.exemplars import Exemplars
 from detect.arpool.matching import Matches
-from detect.arpool.pooling import Poolers, pool
+from detect.arpool.pooling import Poolers
 from detect.arpool.rows import score, select, stack
 from detect.boxes import mirror
 from detect.linear import Linear, fit_svr
 from detect.training.examples import TrainingSet
+from detect.training.stages import Stage
 
 HARD_SCORE = 0.3
 MOST_MATCHES, MOST_HARD_NEGATIVES = 12_000, 4_000
 """Rows per exemplar. They bound memory whatever the size of the dataset."""
 TOLERANCE = 0.01
-"""Of the solver. Detections do not change below it."""
+"""The solver's relative duality gap."""
 
 
 @dataclass(frozen=True)
@@ -34,16 +34,26 @@ class Samples:
 @dataclass(frozen=True)
 class SvrTrainer:
     data: TrainingSet
-    matches: Callable[[int], Matches]
-    """By image, for the group's G exemplars."""
-    label: int
-    layouts: Tensor
-    """(G, P, S, S)"""
-    poses: Tensor
+    matches: Stage[list[Matches]]
+    exemplars: Exemplars
+    group: Tensor
+    """The exemplars to train, all of one class."""
     C: float
     epsilon: float
     mirror: bool
     likeness: float
+
+    @property
+    def label(self) -> int:
+        return int(self.exemplars.labels[self.group[0]])
+
+    @property
+    def layouts(self) -> Tensor:
+        return self.exemplars.layouts[self.group]
+
+    def _matches(self, index: int) -> Matches:
+        first = self.exemplars.of_class(self.label)[0]
+        return self.matches[index][self.label][self.group - first]
 
     def train(self, positive_images: list[int], negative_images: list[int]) -> list[Linear]:
         """The SVRs after one round of hard negatives, and the same without held-out images."""
@@ -62,7 +72,7 @@ class SvrTrainer:
 
     def _positives(self, index: int) -> list[list[Samples]]:
         """The matches in an image that shows the class and, mirrored, the better half of them."""
-        scene, matches = self.data.scene(index), self.matches(index)
+        scene, matches = self.data.scene(index), self._matches(index)
         objects = self.data.truth(index, self.label).boxes
         views = [(scene, objects, matches.boxes)]
         if self.mirror:
@@ -73,16 +83,17 @@ class SvrTrainer:
             poolers, count = Poolers(view), boxes.shape[1]
             ious, weights = matches.ious[:, :count], matches.sure[:, :count].float()
             if self.likeness:
-                alike = (pool(poolers.matching, objects, PYRAMID) @ self.poses[:, :-1].T).T
-                alike = (self.likeness * (alike + self.poses[:, -1:]).clamp(-2, 2)).exp()
-                weights *= alike.gather(1, matches.owners[:, :count]).where(ious > 0.3, 1)
+                alike = self.exemplars.likeness(poolers, objects, self.group)
+                alike = (alike / self.exemplars.spreads[self.group, None]).clamp(-2, 2)
+                alike = alike.gather(1, matches.owners[:, :count]).where(ious > 0.3, 0)
+                weights *= (self.likeness * alike).exp()
             each = zip(poolers.parts(boxes, self.layouts), ious, weights)
             samples.append([Samples(*own, index in self.data.held_out) for own in each])
         return samples
 
     def _hard_negatives(self, index: int, svrs: Linear) -> list[Samples]:
         """The matches off all objects that score above 0.3. Their target is 0."""
-        rows = Poolers(self.data.scene(index)).parts(self.matches(index).outside, self.layouts)
+        rows = Poolers(self.data.scene(index)).parts(self._matches(index).outside, self.layouts)
         samples = []
         for own, hard in zip(rows, score(rows, svrs) > HARD_SCORE):
             kept = select(own, hard)

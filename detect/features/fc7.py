@@ -12,16 +12,15 @@ from torchvision.ops import roi_align
 from detect.errors import InputError, check_count, check_flag
 from detect.features.backbone import Backbone
 from detect.features.maps import FeatureMap
+from detect.features.subspace import top_directions
 from detect.features.weights import half_precision, load_network, loading
 
 
 @functools.cache
 def _factorise(weight: Tensor, rank: int) -> list[Tensor]:
-    """Two thin matrices whose product is nearly fc6: a seeded, randomised truncated SVD."""
+    """Two thin matrices whose product is nearly fc6: its truncated SVD."""
     matrix = weight.flatten(1)
-    basis = torch.randn(len(matrix), rank, generator=torch.Generator().manual_seed(0)).to(matrix)
-    for _ in range(2):
-        basis = torch.linalg.qr(matrix @ (matrix.T @ basis)).Q
+    basis = top_directions(matrix.T, rank)
     return [basis.T @ matrix, basis]
 
 

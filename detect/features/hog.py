@@ -21,7 +21,7 @@ BYTE_SCALE = 400
 
 
 def _cell_shares(pixels: int, like: Tensor) -> tuple[Tensor, Tensor]:
-    """For each pixel, the first of the two cells it votes in, counted from -1, and the second's share."""
+    """Of the two cells that each pixel votes in: the first plus one, and the second's share."""
     position = (torch.arange(pixels).to(like) + 0.5) / CELL_PX + 0.5
     return position.long(), position.frac()
 

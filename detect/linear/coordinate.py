@@ -12,6 +12,7 @@ from torch import Tensor
 from detect.linear import kernels
 from detect.linear.dual import Problems, first_theta, warn_unsolved
 from detect.linear.model import Linear
+from detect.records import concatenate
 
 MAX_ROUNDS = 200
 MEAN_SAMPLES = 256
@@ -25,7 +26,7 @@ def solve(groups: Sequence[Problems], epsilon: float, tolerance: float) -> Linea
     jobs = [job for group in groups for job in group.split(threads // len(groups))]
     solve_job = partial(_solve_group, epsilon=epsilon, tolerance=tolerance)
     with ThreadPoolExecutor(threads) as pool:
-        return Linear.cat(list(pool.map(solve_job, jobs)))
+        return concatenate(list(pool.map(solve_job, jobs)))
 
 
 def _solve_group(problems: Problems, epsilon: float, tolerance: float) -> Linear:

@@ -13,6 +13,7 @@ from torch import Tensor
 from detect.linear.dual import Problems, first_theta, row_gap, warn_unsolved
 from detect.linear.model import Linear
 from detect.linear.rows import blocks, combine, gram
+from detect.records import concatenate
 
 MAX_ROUNDS = 1000
 STEPS_PER_ROUND = 20
@@ -24,7 +25,7 @@ def solve(groups: Sequence[Problems], epsilon: float, tolerance: float) -> Linea
     """Solve all problems of all groups, in batches whose Gram matrices fit in memory."""
     size = max(1, GRAM_VALUES // max(1, *(len(group.rows) ** 2 for group in groups)))
     batches = (groups[start : start + size] for start in range(0, len(groups), size))
-    return Linear.cat([_Batch(batch, epsilon).solve(tolerance) for batch in batches])
+    return concatenate([_Batch(batch, epsilon).solve(tolerance) for batch in batches])
 
 
 class _Hessian:
@@ -99,7 +100,7 @@ class _Batch:
         else:
             warn_unsolved(tolerance)
         amounts = self._separate(self._amounts())
-        return Linear.cat(
+        return concatenate(
             [
                 Linear(combine(group.rows, amount.float()), amount.sum(1).float())
                 for group, amount in zip(self.groups, amounts)

@@ -1,17 +1,14 @@
 """What every solver returns."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
 
-import torch
 from torch import Tensor
 
-from detect.records import Record
+from detect.records import Table
 
 
 @dataclass(frozen=True)
-class Linear(Record):
+class Linear(Table):
     """K affine functions of D features.
 
     Example:
@@ -25,8 +22,3 @@ class Linear(Record):
     def __call__(self, rows: Tensor) -> Tensor:
         """The (n, K) scores of (n, D) dense or CSR rows."""
         return rows @ self.weight.T + self.bias
-
-    @classmethod
-    def cat(cls, models: Sequence[Self]) -> Self:
-        """The functions of all `models`, in order."""
-        return cls(torch.cat([m.weight for m in models]), torch.cat([m.bias for m in models]))

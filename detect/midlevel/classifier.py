@@ -18,7 +18,7 @@ class Examples(Table):
     """n boxes with their features and their relation to C classes."""
 
     pooled: Tensor
-    """(n, D) uint8"""
+    """(n, D)"""
     boxes: Tensor
     ious: Tensor
     """(n, C) with the best object of each class. NaN where the box may show a difficult one."""
@@ -29,12 +29,12 @@ class Examples(Table):
 
 
 def excess(pooled: Tensor, floors: Tensor) -> Tensor:
-    """How far each byte is above its floor."""
+    """How far each pooled value is above its floor."""
     return pooled.maximum(floors).sub_(floors)
 
 
 def apply(model: Linear, pooled: Tensor, floors: Tensor) -> Tensor:
-    """(n, K) scores. Bytes become floats a few rows at a time, so that they stay in cache."""
+    """(n, K) scores. Rows become floats a few at a time, so that they stay in cache."""
     step = max(1, (2**18 if pooled.is_cpu else 2**27) // pooled.shape[1])
     return torch.cat([model(excess(some, floors).float()) for some in pooled.split(step)])
 
@@ -82,17 +82,17 @@ class Labelling:
     def negative(self, ious: Tensor) -> Tensor:
         return ious < self.negative_iou
 
-    def fit(self, examples: Examples, scaling: Scaling, probe: bool = False) -> Linear:
-        """One-vs-all SVMs in one solve. With `probe`, C more follow, blind to held-out images."""
-        positive = self.positive(examples.ious)
-        labels = positive * 2.0 - 1
-        costs = self.C * (POSITIVE_WEIGHT * positive + self.negative(examples.ious))
+    def fit(
+        self, examples: Examples, scaling: Scaling, labels: list[int], probe: bool = False
+    ) -> list[Linear]:
+        """Each label's SVM, in one solve. With `probe`, a second row ignores held-out images."""
+        ious = examples.ious[:, labels].repeat_interleave(1 + probe, 1)
+        positive = self.positive(ious)
+        costs = self.C * (POSITIVE_WEIGHT * positive + self.negative(ious))
         if probe:
-            labels, costs = (
-                labels.repeat(1, 2),
-                torch.cat([costs, costs * ~examples.held_out[:, None]], 1),
-            )
-        return scaling.fold(fit_svm(scaling(examples.pooled), labels, costs))
+            costs[examples.held_out, 1::2] = 0
+        svms = scaling.fold(fit_svm(scaling(examples.pooled), positive * 2.0 - 1, costs))
+        return list(map(Linear, svms.weight.split(1 + probe), svms.bias.split(1 + probe)))
 
 
 def fit_box_regressor(

@@ -7,9 +7,10 @@ from torch import Tensor
 
 from detect.linear import Linear
 from detect.linear.boxes import BoxRegressor
+from detect.midlevel.averaging import MeanPooler
 from detect.midlevel.classifier import apply, excess
 from detect.midlevel.pictures import Pictures
-from detect.midlevel.pooling import ElementPooler
+from detect.midlevel.pooling import MaxPooler
 from detect.structures import Detections
 from detect.training.scenes import Scene
 from detect.training.trained import Detector, suppress
@@ -21,15 +22,16 @@ KEPT_PER_CLASS = 200
 @dataclass(frozen=True, eq=False)
 class MidLevelDetector(Detector):
     classes: tuple[str, ...]
-    pooler: ElementPooler
+    pooler: MaxPooler | MeanPooler
     element_labels: Tensor
     """(K,) the class that each element was mined from."""
     floors: Tensor
-    """(regions × K,) uint8. The linear models see only what a pooled response exceeds this by."""
+    """(D,) The linear models see only what a pooled response exceeds this by."""
     svms: Linear
     box_regressors: list[BoxRegressor]
     """One per class, or none."""
     nms_iou: float
+    blend: float
     pictures: Pictures
 
     def __call__(self, scene: Scene) -> tuple[Detections, None]:
@@ -52,4 +54,4 @@ class MidLevelDetector(Detector):
         found = Detections(
             moved.flatten(0, 1), scores.flatten(), labels, self.classes, proposals.flatten(0, 1)
         )
-        return suppress(found, size, self.nms_iou)
+        return suppress(found, size, self.nms_iou, self.blend)

@@ -1,18 +1,20 @@
 """Choosing the boxes that the SVMs and box regressors learn from."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import torch
 from torch import Tensor
 from torchvision.ops import nms
 
 from detect.boxes import mirror
+from detect.features import FeatureMap
 from detect.linear import Linear
 from detect.midlevel.classifier import Examples, Labelling, apply
-from detect.midlevel.pooling import ElementPooler
 from detect.records import concatenate
 from detect.training.examples import NEAR_IOU, TrainingSet
 from detect.training.keys import generator, sample
+
+Pooler = Callable[[list[FeatureMap], Tensor], Tensor]
 
 RANDOM_NEGATIVES, RANDOM_NEGATIVE_IMAGES = 4000, 80
 MOST_HARD_NEGATIVES, MOST_HARD_VALUES = 15_000, 2**29
@@ -31,7 +33,7 @@ def _describe(data: TrainingSet, index: int, boxes: Tensor, pooled: Tensor) -> E
     return Examples(pooled, boxes, torch.stack(ious, 1), torch.stack(truths, 1), held_out)
 
 
-def first_examples(data: TrainingSet, index: int, pooler: ElementPooler) -> Examples:
+def first_examples(data: TrainingSet, index: int, pooler: Pooler) -> Examples:
     """True boxes, their mirrors, proposals near them, and in some images random proposals.
 
     Only a few images give random proposals, since those need the responses of the whole image.
@@ -50,14 +52,13 @@ def first_examples(data: TrainingSet, index: int, pooler: ElementPooler) -> Exam
     plain = torch.cat(boxes)
     flipped = pooler(scene.mirrored().pyramid(), mirror(true_boxes, scene.size[1]))
     pooled = torch.cat([pooler(scene.pyramid(), plain), flipped])
-    examples = _describe(data, index, torch.cat([plain, true_boxes]), pooled)
-    return examples
+    return _describe(data, index, torch.cat([plain, true_boxes]), pooled)
 
 
 def hard_negatives(
     data: TrainingSet,
     index: int,
-    pooler: ElementPooler,
+    pooler: Pooler,
     floors: Tensor,
     svms: Linear,
     labelling: Labelling,

@@ -8,11 +8,9 @@ from torch import Tensor
 
 from detect.boxes import sides
 from detect.features import FeatureMap
-from detect.midlevel.classifier import excess
 from detect.midlevel.detector import MidLevelDetector
-from detect.midlevel.embedding import gather_windows, window_boxes, window_grid
+from detect.midlevel.embedding import gather_windows, window_boxes
 from detect.midlevel.pictures import support
-from detect.midlevel.pooling import REGION_CELLS
 
 STRONGEST = 20
 
@@ -35,26 +33,22 @@ def weigh(
 ) -> Evidence:
     """The evidence for one class in one (4,) proposal, in framed pixels."""
     pooler, size = detector.pooler, detector.pooler.embedding.size_cells
-    features = excess(pooler(pyramid, proposal[None])[0], detector.floors)
-    terms = (features * detector.svms.weight[label]).view(pooler.regions, -1)
+    terms, constant = pooler.terms(pyramid, proposal, detector.svms.weight[label], detector.floors)
     contributions = terms.sum(0)
     strongest = contributions.argsort(descending=True)[:STRONGEST]
     strongest = strongest[contributions[strongest] > 0]
 
-    in_cells = []  # For each level, (cells, windows) whether the cell pools the window.
-    for level, (xs, ys) in zip(pyramid, pooler.spans(pyramid, proposal[None])[0]):
-        rows, columns = (torch.arange(n, device=xs.device) for n in window_grid(level, size))
-        down, across = ((s[:, :1] <= n) & (n < s[:, 1:]) for s, n in ((ys, rows), (xs, columns)))
-        in_cells.append((down[:, None, :, None] & across[None, :, None]).flatten(2).flatten(0, 1))
-    cells = torch.cat(in_cells, 1)
-    in_region = torch.stack([cells[members].any(0) for members in REGION_CELLS[pooler.regions]])
-    picks = in_region[0].nonzero()[:, 0]
+    in_region = pooler.pooled_windows(pyramid, proposal)
+    picks = in_region.any(0).nonzero()[:, 0]
     windows = pooler.embedding.of_windows(gather_windows(pyramid, size, picks))
     allowed = in_region[:, picks][terms.argmax(0)[strongest]]
     best = picks[(pooler.elements[strongest] @ windows.T).where(allowed, -2).argmax(1)]
     boxes = support(window_boxes(pyramid, size)[0][best], size)
     return Evidence(
-        contributions.cpu(), float(detector.svms.bias[label]), strongest.cpu(), boxes.cpu()
+        contributions.cpu(),
+        float(detector.svms.bias[label] + constant),
+        strongest.cpu(),
+        boxes.cpu(),
     )
 
 

@@ -10,19 +10,20 @@ from torch import Tensor
 from detect.errors import InputError, check_choice, check_count, check_flag, check_number
 from detect.features import Backbone, Extractor, Fc7, Hog
 from detect.linear import Linear
-from detect.midlevel.classifier import Labelling, Scaling, fit_box_regressor
+from detect.midlevel.averaging import MeanPooler
+from detect.midlevel.classifier import Examples, Labelling, Scaling, fit_box_regressor
 from detect.midlevel.detector import MidLevelDetector
-from detect.midlevel.embedding import Embedding, gather_windows, window_boxes
+from detect.midlevel.embedding import Embedding
 from detect.midlevel.examples import first_examples, gather, hard_negatives, near_objects
 from detect.midlevel.mining import MINERS, fire, mine
-from detect.midlevel.patches import Bags, negative_bags, positive_bags
+from detect.midlevel.patches import Bags, negative_bags, positive_bags, sample_windows
 from detect.midlevel.pictures import (
     AVERAGED_FIRINGS,
     Elements,
     take_pictures,
     telling_elements,
 )
-from detect.midlevel.pooling import ElementPooler
+from detect.midlevel.pooling import MaxPooler
 from detect.records import concatenate
 from detect.structures import Dataset
 from detect.training.examples import TrainingSet
@@ -30,6 +31,7 @@ from detect.training.keys import code, generator, sample
 from detect.training.method import Method
 from detect.training.passes import METHOD_CODE
 from detect.training.scenes import MOST_PIXELS, Framing
+from detect.training.stages import Stage
 
 MOST_ELEMENTS, MOST_LOCALISERS = 500, 50
 
@@ -52,6 +54,7 @@ class MidLevel(Method):
     box_regression: bool = True
     box_penalty: float = 2.0
     nms_iou: float = 0.3
+    blend: float = 0.5
 
     usual_threshold = -0.3
 
@@ -72,10 +75,11 @@ class MidLevel(Method):
         check_flag("method.box_regression", self.box_regression)
         check_number("method.box_penalty", self.box_penalty, 1e-6, 1e6)
         check_number("method.nms_iou", self.nms_iou, 0, 1)
+        check_number("method.blend", self.blend, 0, 10)
 
     @property
     def labelling(self) -> Labelling:
-        usual = (1.0, 0.2, 0.3) if isinstance(self.features, Hog) else (1.0, 0.4, 1.0)
+        usual = (0.75, 0.3, 0.3) if isinstance(self.features, Hog) else (0.7, 0.4, 1.0)
         given = self.positive_iou, self.negative_iou, self.C
         return Labelling(*(u if isinstance(g, str) else g for g, u in zip(given, usual)))
 
@@ -95,45 +99,34 @@ class MidLevel(Method):
     def learn(self, data: TrainingSet) -> tuple[MidLevelDetector, MidLevelDetector]:
         base, classes, labelling = (code(*METHOD_CODE), data), len(data.classes), self.labelling
         embedding, elements, element_labels = self.find_elements(data)
-        pooler = ElementPooler(embedding, elements.weights, self.regions, self.reach)
-
+        pooler = self.make_pooler(data, embedding, elements.weights)
         first = self.stage(
             "examples", lambda i: first_examples(data, i, pooler), len(data), (base, pooler)
         )
 
-        def train_first(_: int) -> tuple[Scaling, Linear]:
-            examples = gather(first, labelling)
-            scaling = Scaling.fit(
-                examples.pooled[sample(len(examples.pooled), 4000, generator(self.seed))]
-            )
-            return scaling, labelling.fit(examples, scaling)
+        def fit_scaling(_: int) -> Scaling:
+            pooled = gather(first, labelling).pooled
+            return pooler.scaling(pooled[sample(len(pooled), 4000, generator(self.seed))])
 
-        rough = self.stage("svms", train_first, 1, (first, labelling), threaded=False)
-        scaling, rough_svms = rough[0]
+        scaling = self.stage("scaling", fit_scaling, 1, (first, labelling), threaded=False)[0]
+        rough = concatenate(self.train_svms([first], scaling, classes, probe=False))
         hard = self.stage(
             "hard negatives",
-            lambda i: hard_negatives(data, i, pooler, scaling.floors, rough_svms, labelling),
+            lambda i: hard_negatives(data, i, pooler, scaling.floors, rough, labelling),
             len(data),
-            rough,
+            (first, labelling),
         )
-        both = self.stage(
-            "svms",
-            lambda _: labelling.fit(gather(chain(first, hard), labelling), scaling, probe=True),
-            1,
-            hard,
-            threaded=False,
-        )[0]
-        svms, probe = map(Linear, both.weight.split(classes), both.bias.split(classes))
+        both = concatenate(self.train_svms([first, hard], scaling, classes, probe=True))
+        svms, probe = both[0::2], both[1::2]
+        penalty = self.box_penalty
         regressors = self.stage(
             "box regression",
-            lambda k: fit_box_regressor(
-                near_objects(first, k, self.seed), k, scaling, self.box_penalty
-            ),
+            lambda k: fit_box_regressor(near_objects(first, k, self.seed), k, scaling, penalty),
             classes if self.box_regression else 0,
-            (rough, self.box_penalty),
+            (first, scaling, penalty),
             threaded=False,
         )
-        telling = telling_elements((svms.weight / scaling.gains).view(classes, self.regions, -1))
+        telling = telling_elements(pooler.element_weights(svms.weight / scaling.gains))
         pictures = self.stage(
             "pictures",
             lambda _: take_pictures(data, elements, telling, embedding.size_cells),
@@ -149,9 +142,40 @@ class MidLevel(Method):
             svms,
             list(regressors),
             self.nms_iou,
+            self.blend,
             pictures,
         )
         return detector, replace(detector, svms=probe)
+
+    def train_svms(
+        self, examples: list[Stage[Examples]], scaling: Scaling, classes: int, probe: bool
+    ) -> list[Linear]:
+        """Each rank solves its share of the classes in one batch."""
+        labelling, ranks = self.labelling, min(classes, self.trainer.world_size)
+        svms = self.batched_stage(
+            "svms",
+            lambda labels: labelling.fit(
+                gather(chain(*examples), labelling), scaling, labels, probe
+            ),
+            classes,
+            (examples, labelling),
+            [range(rank, classes, ranks) for rank in range(ranks)],
+            threaded=False,
+        )
+        return list(svms)
+
+    def make_pooler(
+        self, data: TrainingSet, embedding: Embedding, elements: Tensor
+    ) -> MaxPooler | MeanPooler:
+        if isinstance(self.features, Hog):
+            return MaxPooler(embedding, elements, self.regions, self.reach)
+
+        def decorrelate(_: int) -> MeanPooler:
+            windows = sample_windows(data, embedding.size_cells, 16_000, on_objects=0.5)
+            return MeanPooler.fit(embedding, elements, self.regions, embedding.of_windows(windows))
+
+        needs = code(*METHOD_CODE), data, embedding, elements, self.regions
+        return self.stage("whitening", decorrelate, 1, needs, threaded=False)[0]
 
     def find_elements(self, data: TrainingSet) -> tuple[Embedding, Elements, Tensor]:
         """Whiten, mine, and keep each class's top elements. Also returns each one's class."""
@@ -188,14 +212,7 @@ class MidLevel(Method):
     def whiten(self, data: TrainingSet) -> Embedding:
         usual = 6 if isinstance(self.features, Hog) else 1
         size = usual if isinstance(self.window_cells, str) else self.window_cells
-        random, windows = generator(self.seed, "whitening"), []
-        images = sample(len(data), 300, random).tolist()
-        for index in images:
-            pyramid = data.scene(index).pyramid()
-            count = len(window_boxes(pyramid, size)[0])
-            picks = sample(count, 40_000 // len(images), random).to(data.device)
-            windows.append(gather_windows(pyramid, size, picks))
-        return Embedding.fit(torch.cat(windows), size, self.dimensions)
+        return Embedding.fit(sample_windows(data, size, 40_000), size, self.dimensions)
 
     def mine(
         self, data: TrainingSet, label: int, embedding: Embedding, count: int, localisers: int

@@ -13,7 +13,7 @@ from detect.midlevel.embedding import Embedding, gather_windows, window_boxes
 from detect.midlevel.pooling import usable_levels
 from detect.records import Record, concatenate
 from detect.training.examples import TrainingSet
-from detect.training.keys import sample
+from detect.training.keys import generator, sample
 
 DILATION = 1.25
 MOST_OBJECTS, NEGATIVE_BAGS = 400, 300
@@ -31,6 +31,23 @@ class Bags(Record):
 
     def __len__(self) -> int:
         return len(self.images)
+
+
+def sample_windows(data: TrainingSet, size_cells: int, count: int, on_objects: float = 0) -> Tensor:
+    """About `count` random windows, as from `gather_windows`, with a share drawn around objects."""
+    random, windows = generator(data.seed, "windows"), []
+    images = sample(len(data), 300, random).tolist()
+    each, near_each = (round(share * count / len(images)) for share in (1 - on_objects, on_objects))
+    for index in images:
+        pyramid = data.scene(index).pyramid()
+        boxes, _ = window_boxes(pyramid, size_cells)
+        near = (
+            (share_inside(boxes, enlarge(data.boxes(index), DILATION)) > 0).any(1).nonzero()[:, 0]
+        )
+        anywhere = sample(len(boxes), each, random).to(data.device)
+        picks = torch.cat([anywhere, near[sample(len(near), near_each, random)]])
+        windows.append(gather_windows(pyramid, size_cells, picks))
+    return torch.cat(windows)
 
 
 def _spread(choices: Tensor, count: int, random: torch.Generator) -> Tensor:
@@ -73,7 +90,7 @@ def positive_bags(
     size: int,
     random: torch.Generator,
 ) -> tuple[Bags, Bags]:
-    """Patches on each object and, in the next bag, on its mirror image: all, and localising ones."""
+    """A bag for each object and for its mirror image: of any patches, and of localising ones."""
     objects = [pair for pair in data.objects[label] if pair[0] not in data.held_out]
     objects = [
         objects[i] for i in sample(len(objects), MOST_OBJECTS, random).sort().values.tolist()

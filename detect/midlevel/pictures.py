@@ -57,8 +57,8 @@ def crops(data: TrainingSet, elements: Elements, size_cells: int, size_px: int) 
 
 
 def telling_elements(weights: Tensor) -> Tensor:
-    """(C, 3) from (C, regions, K) SVM weights, as in Figure 3."""
-    order = weights.sum(1).argsort(descending=True, stable=True)
+    """(C, 3) from the (C, K) weights of elements in the SVMs, as in Figure 3."""
+    order = weights.argsort(descending=True, stable=True)
     return order[:, [0, min(1, order.shape[1] - 1), -1]]
 
 

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from detect.boxes import enlarge, sides
 from detect.features import FeatureMap
+from detect.midlevel.classifier import Scaling, excess
 from detect.midlevel.embedding import Embedding, window_grid
 from detect.midlevel.kernels import rectangle_maxima
 from detect.records import Record
@@ -55,7 +56,9 @@ def respond(windows: Tensor, elements: Tensor) -> Tensor:
 
 
 @dataclass(frozen=True, eq=False)
-class ElementPooler(Record):
+class MaxPooler(Record):
+    """The paper's pooling, over a pyramid of HOG."""
+
     embedding: Embedding
     elements: Tensor
     """(K, D)"""
@@ -79,6 +82,32 @@ class ElementPooler(Record):
                     for cell in members:
                         torch.maximum(region, cells[:, cell], out=region)
         return pooled.flatten(1)
+
+    def scaling(self, pooled: Tensor) -> Scaling:
+        return Scaling.fit(pooled)
+
+    def element_weights(self, weights: Tensor) -> Tensor:
+        """(C, K) from the (C, D) weights of linear models."""
+        return weights.unflatten(1, (self.regions, -1)).sum(1)
+
+    def terms(
+        self, pyramid: list[FeatureMap], box: Tensor, weights: Tensor, floors: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """One box's score, without its bias, as (regions, K) terms and a constant."""
+        terms = excess(self(pyramid, box[None])[0], floors) * weights
+        return terms.view(self.regions, -1), terms.new_zeros(())
+
+    def pooled_windows(self, pyramid: list[FeatureMap], box: Tensor) -> Tensor:
+        """(regions, n) whether each region of a box pools each window of the pyramid."""
+        levels = []
+        for level, (xs, ys) in zip(pyramid, self.spans(pyramid, box[None])[0]):
+            grid = window_grid(level, self.embedding.size_cells)
+            rows, columns = (torch.arange(n, device=box.device) for n in grid)
+            down = (ys[:, :1] <= rows) & (rows < ys[:, 1:])
+            across = (xs[:, :1] <= columns) & (columns < xs[:, 1:])
+            levels.append((down[:, None, :, None] & across[None, :, None]).flatten(2).flatten(0, 1))
+        cells = torch.cat(levels, 1)
+        return torch.stack([cells[members].any(0) for members in REGION_CELLS[self.regions]])
 
     def _needed_windows(
         self, pyramid: list[FeatureMap], spans: Tensor

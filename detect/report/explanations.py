@@ -96,10 +96,10 @@ def _by_elements(
     blend = reconstruct(
         evidence, detector.pictures.averages, torch.tensor(plain.view).float(), size
     )
+    gains, losses = evidence.contributions.clamp(min=0), evidence.contributions.clamp(max=0)
     caption = (
-        f"{one.names[0]} {float(one.scores):.2f} = {float(evidence.contributions.clamp(min=0).sum()):.2f} for"
-        f" − {-float(evidence.contributions.clamp(max=0).sum()):.2f} against"
-        f" {'−' if evidence.bias < 0 else '+'} {abs(evidence.bias):.2f} bias"
+        f"{one.names[0]} {float(one.scores):.2f}\n"
+        f"elements {gains.sum():+.2f} and {losses.sum():+.2f}, bias {evidence.bias:+.2f}"
     )
     return Explanation(
         side_by_side([plain.finish(), fired.finish(), to_pil(blend)]), caption, evidence=evidence

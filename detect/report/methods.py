@@ -27,7 +27,7 @@ def _per_class(classes: Sequence[str], most: int) -> int:
 def _exemplars(detector: RegionPoolingDetector) -> Gallery:
     exemplars, figures = detector.exemplars, []
     for label, name in enumerate(detector.classes):
-        own = (exemplars.labels == label).nonzero()[:, 0]
+        own = exemplars.of_class(label)
         largest = own[exemplars.areas[own].argsort(descending=True)]
         for number in largest[: _per_class(detector.classes, 4)].tolist():
             picture = side_by_side(exemplar_panels(exemplars.portraits, number, 112))

@@ -66,14 +66,13 @@ def evaluate_model(
     missing = [name for name in dataset.classes if name.casefold() not in known]
     if len(missing) == len(dataset.classes):
         raise InputError(
-            f"the model finds {', '.join(model.category_ids)}, but the data has only {', '.join(missing)}"
+            f"the model finds {', '.join(model.category_ids)}, "
+            f"but the data has only {', '.join(missing)}"
         )
     if passes.trainer.is_global_zero:
         rich.print(data.summary("test"))
         if missing:
-            _warn(
-                f"the model lacks {', '.join(missing)}, which will score 0; data.classes selects classes"
-            )
+            _warn(f"the model lacks {', '.join(missing)}, which score 0; see data.classes")
         folder.claim(dataset, model)
     findings = passes.find_all("test", model, dataset.samples)
     if passes.trainer.is_global_zero:

@@ -27,7 +27,7 @@ def save_model(model: Trained, path: Path) -> None:
 def load_model(path: Path, weights: str | None = None) -> Trained:
     """Read a model onto the CPU. The module of its detector must have been imported.
 
-    A backbone takes `weights`, or else the file that training used if it is here, or else the hub's.
+    A backbone takes `weights`, else the file that training used if it is here, else the hub's.
     """
     if not path.is_file():
         raise InputError(f"there is no model file at {path}")

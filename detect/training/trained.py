@@ -5,7 +5,7 @@ from functools import cache
 
 import torch
 from torch import Tensor
-from torchvision.ops import batched_nms, clip_boxes_to_image
+from torchvision.ops import batched_nms, box_iou, clip_boxes_to_image
 
 from detect.boxes import sides
 from detect.features import Extractor
@@ -24,14 +24,25 @@ class Detector(Record):
         raise NotImplementedError
 
 
-def suppress(found: Detections, size: tuple[int, int], iou: float) -> Detections:
-    """Clip the boxes, and keep the best of each class that survive non-maximum suppression."""
+def suppress(found: Detections, size: tuple[int, int], iou: float, blend: float = 0) -> Detections:
+    """Clip the boxes, and keep the best of each class that survive non-maximum suppression.
+
+    With `blend`, a survivor's box becomes the mean of the boxes of its class that overlap it by
+    over 0.5. One that scores `blend` less than the survivor counts 1 / e as much.
+    """
     found = replace(found, boxes=clip_boxes_to_image(found.boxes, size))
     found = found[(sides(found.boxes) > 0).all(1)]
     found = found[found.scores.argsort(descending=True, stable=True)]
-    found = found[batched_nms(found.boxes, found.scores, found.labels, iou).sort().values]
-    own = found.labels[:, None] == torch.arange(len(found.classes), device=found.labels.device)
-    return found[own.cumsum(0)[own] <= MOST_PER_CLASS]
+    kept = found[batched_nms(found.boxes, found.scores, found.labels, iou).sort().values]
+    own = kept.labels[:, None] == torch.arange(len(kept.classes), device=kept.labels.device)
+    kept = kept[own.cumsum(0)[own] <= MOST_PER_CLASS]
+    if not blend:
+        return kept
+    alike = (box_iou(kept.boxes, found.boxes) > 0.5) & (kept.labels[:, None] == found.labels)
+    weights = ((found.scores - kept.scores[:, None]) / blend).clamp(max=0).exp() * alike
+    return replace(
+        kept, boxes=clip_boxes_to_image(weights @ found.boxes / weights.sum(1, keepdim=True), size)
+    )
 
 
 def _unframe(found: Detections, scale: Tensor, size: tuple[int, int]) -> Detections:

@@ -21,17 +21,17 @@ def _cells(edges: list[int]) -> Tensor:
     return (bands[:, None, :, None] & bands[None, :, None, :]).flatten(0, 1)
 
 
-def _box_grid(count: int) -> Tensor:
+def box_grid(count: int) -> Tensor:
     return _cells([MARGIN_CELLS + BOX_CELLS * step // count for step in range(count + 1)])
 
 
-WHOLE = _box_grid(1)
-PYRAMID = torch.cat([WHOLE, _box_grid(3)])
+WHOLE = box_grid(1)
+PYRAMID = torch.cat([WHOLE, box_grid(3)])
 """The paper's spatial pyramid: 1×1 and 3×3."""
 CONTEXT = _cells([0, MARGIN_CELLS, CELLS - MARGIN_CELLS, CELLS])[1::2]
 """A strip above, left of, right of and below the box."""
-EDGES = _cells([0, 3, 6, 12, 15, 18])
-"""Narrow cells on both sides of each edge of the box, which tell box regression where it is."""
+FINE = _cells(list(range(0, CELLS + 1, MARGIN_CELLS)))
+"""6×6 cells over the box and its context, which tell box regression where the object is."""
 
 
 def from_parts(parts: Tensor) -> Tensor:

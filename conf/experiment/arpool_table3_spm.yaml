@@ -1,0 +1,13 @@
+# @package _global_
+# Table 3, spatial pyramid. Paper: 20.8.
+defaults:
+  - paper/arpool@_global_
+  - override /method: arpool
+  - override /features: sift
+  - override /data: voc2007
+  - _self_
+
+features:
+  words: 8192
+method:
+  pooling: spm

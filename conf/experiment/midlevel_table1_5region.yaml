@@ -1,0 +1,12 @@
+# @package _global_
+# Table 1, 5 regions. Paper: 38.8.
+defaults:
+  - paper/midlevel@_global_
+  - override /method: midlevel
+  - override /features: hog
+  - override /data: voc2007
+  - _self_
+
+method:
+  regions: 5
+  box_regression: false

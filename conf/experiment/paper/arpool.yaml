@@ -1,0 +1,16 @@
+# @package _global_
+# Adaptive Region Pooling as its paper has it, without the departures in docs/arpool.md.
+method:
+  part_overlap: 0.5
+  whole_box: false
+  context: false
+  true_boxes: false
+  mirror: false
+  likeness: 0.0
+  vote: false
+  rescore: false
+  transfer: score
+  box_regression: false
+  blend: 0.0
+  C: 1.0
+  epsilon: 0.1

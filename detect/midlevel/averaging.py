@@ -1,0 +1,102 @@
+"""A proposal's feature on a backbone's map: the average response of each element in each region.
+
+A backbone's cell already says which object it belongs to, so the maximum over a region is the same
+for a tight box and a loose one. The average says how much of the region the object fills.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from detect.boxes import place, share_inside
+from detect.features import FeatureMap
+from detect.features.averages import MapPooler, balance
+from detect.features.layouts import CONTEXT, bounds, box_grid
+from detect.features.subspace import top_directions
+from detect.midlevel.classifier import Scaling
+from detect.midlevel.embedding import Embedding, window_boxes, window_grid
+from detect.midlevel.pooling import REGION_CELLS
+from detect.records import Record
+
+MIXED_CHANNELS = 384
+LAYOUTS = {
+    count: torch.stack(
+        [*(box_grid(bands)[cells].any(0) for cells in REGION_CELLS[count]), *CONTEXT]
+    )
+    for count, bands in ((5, 2), (7, 3))
+}
+"""The paper's regions on the box, and four strips of context around it."""
+
+
+@dataclass(frozen=True, eq=False)
+class MeanPooler(Record):
+    """Responses are rectified, centred and decorrelated, then averaged.
+
+    Decorrelating is linear, so a score still splits into one term per element. It also makes the
+    cost of pooling and of the SVMs independent of the number of elements.
+    """
+
+    embedding: Embedding
+    elements: Tensor
+    """(K, D)"""
+    regions: int
+    means: Tensor
+    """(K,) of the rectified responses."""
+    mixing: Tensor
+    """(K, channels) whitens their top principal directions."""
+
+    @classmethod
+    def fit(cls, embedding: Embedding, elements: Tensor, regions: int, windows: Tensor) -> Self:
+        """Learn the decorrelation from (n, D) embedded windows."""
+        responses = (windows @ elements.T).relu_()
+        means = responses.mean(0)
+        basis = top_directions(responses.sub_(means), min(MIXED_CHANNELS, len(elements)))
+        reduced = responses @ basis
+        variances, directions = torch.linalg.eigh(reduced.T @ reduced / len(reduced))
+        gains = (variances + 0.3 * variances.mean() + 1e-9).rsqrt()
+        return cls(embedding, elements, regions, means, basis @ (directions * gains))
+
+    def _responses(self, level: FeatureMap, mixed: bool = True) -> MapPooler:
+        responses = []
+        for windows in self.embedding.of_map(level.values).split(2048):
+            centred = (windows @ self.elements.T).relu_().sub_(self.means)
+            responses.append(centred @ self.mixing if mixed else centred)
+        rows, columns = window_grid(level, self.embedding.size_cells)
+        inset = (self.embedding.size_cells - 1) / 2  # A window's response belongs at its centre.
+        extent = level.to_pixels(torch.tensor([0.0, 0, columns, rows]) + inset).tolist()
+        return MapPooler(FeatureMap(torch.cat(responses).view(rows, columns, -1), tuple(extent)))
+
+    def _layout(self) -> Tensor:
+        return LAYOUTS[self.regions].to(self.elements.device)[None]
+
+    def __call__(self, pyramid: list[FeatureMap], boxes: Tensor) -> Tensor:
+        """(R, (regions + 4) × channels) unit rows."""
+        if not len(boxes) or 0 in window_grid(pyramid[0], self.embedding.size_cells):
+            return boxes.new_zeros(len(boxes), self._layout().shape[1] * self.mixing.shape[1])
+        return self._responses(pyramid[0])(boxes[None], self._layout())[0]
+
+    def scaling(self, pooled: Tensor) -> Scaling:
+        """Rows stay as they are: no value of a unit row is under a floor of -1."""
+        ones = pooled.new_ones(pooled.shape[1])
+        return Scaling(-ones, ones, ones)
+
+    def _unmixed(self, weights: Tensor) -> Tensor:
+        return weights.unflatten(-1, (-1, self.mixing.shape[1])) @ self.mixing.T
+
+    def element_weights(self, weights: Tensor) -> Tensor:
+        """(C, K) from the (C, D) weights of linear models, over the box and not its context."""
+        return self._unmixed(weights)[:, : self.regions].sum(1)
+
+    def terms(
+        self, pyramid: list[FeatureMap], box: Tensor, weights: Tensor, floors: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """One box's score, without its bias, as (regions + 4, K) terms and a constant."""
+        sums = self._responses(pyramid[0], mixed=False).sums(box[None, None], self._layout())[0, 0]
+        return sums * balance(sums @ self.mixing) * self._unmixed(weights), -weights @ floors
+
+    def pooled_windows(self, pyramid: list[FeatureMap], box: Tensor) -> Tensor:
+        """(regions + 4, n) whether each region of a box touches each window."""
+        windows, _ = window_boxes(pyramid, self.embedding.size_cells)
+        return share_inside(windows, place(bounds(self._layout()[0]), box)).T > 0
