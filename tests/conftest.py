@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from commands import SMALL, run
 
 
 @pytest.fixture(params=["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"])
@@ -15,3 +16,16 @@ def real_data():
     if "DETECT_TEST_DATA" not in os.environ:
         pytest.skip("DETECT_TEST_DATA names no folder of real datasets")
     return Path(os.environ["DETECT_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def cache_dir(tmp_path_factory):
+    return tmp_path_factory.mktemp("cache")
+
+
+@pytest.fixture(scope="session", params=["arpool", "midlevel"])
+def trained(request, tmp_path_factory, cache_dir):
+    """The folder of a small, finished run of each method on the demo."""
+    folder = tmp_path_factory.mktemp(request.param, numbered=False)
+    run("train", *SMALL[request.param], f"run_dir={folder}", f"cache_dir={cache_dir}")
+    return folder

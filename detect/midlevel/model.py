@@ -97,25 +97,10 @@ class MidLevel(Method):
         return [features]
 
     def learn(self, data: TrainingSet) -> tuple[MidLevelDetector, MidLevelDetector]:
-        base, classes, labelling = (code(*METHOD_CODE), data), len(data.classes), self.labelling
+        classes = len(data.classes)
         embedding, elements, element_labels = self.find_elements(data)
         pooler = self.make_pooler(data, embedding, elements.weights)
-        first = self.stage(
-            "examples", lambda i: first_examples(data, i, pooler), len(data), (base, pooler)
-        )
-
-        def fit_scaling(_: int) -> Scaling:
-            pooled = gather(first, labelling).pooled
-            return pooler.scaling(pooled[sample(len(pooled), 4000, generator(self.seed))])
-
-        scaling = self.stage("scaling", fit_scaling, 1, (first, labelling), threaded=False)[0]
-        rough = concatenate(self.train_svms([first], scaling, classes, probe=False))
-        hard = self.stage(
-            "hard negatives",
-            lambda i: hard_negatives(data, i, pooler, scaling.floors, rough, labelling),
-            len(data),
-            (first, labelling),
-        )
+        scaling, first, hard = self.find_examples(data, pooler)
         both = concatenate(self.train_svms([first, hard], scaling, classes, probe=True))
         svms, probe = both[0::2], both[1::2]
         penalty = self.box_penalty
@@ -131,7 +116,7 @@ class MidLevel(Method):
             "pictures",
             lambda _: take_pictures(data, elements, telling, embedding.size_cells),
             1,
-            (base, elements, telling),
+            (first, telling),
             threaded=False,
         )[0]
         detector = MidLevelDetector(
@@ -146,36 +131,6 @@ class MidLevel(Method):
             pictures,
         )
         return detector, replace(detector, svms=probe)
-
-    def train_svms(
-        self, examples: list[Stage[Examples]], scaling: Scaling, classes: int, probe: bool
-    ) -> list[Linear]:
-        """Each rank solves its share of the classes in one batch."""
-        labelling, ranks = self.labelling, min(classes, self.trainer.world_size)
-        svms = self.batched_stage(
-            "svms",
-            lambda labels: labelling.fit(
-                gather(chain(*examples), labelling), scaling, labels, probe
-            ),
-            classes,
-            (examples, labelling),
-            [range(rank, classes, ranks) for rank in range(ranks)],
-            threaded=False,
-        )
-        return list(svms)
-
-    def make_pooler(
-        self, data: TrainingSet, embedding: Embedding, elements: Tensor
-    ) -> MaxPooler | MeanPooler:
-        if isinstance(self.features, Hog):
-            return MaxPooler(embedding, elements, self.regions, self.reach)
-
-        def decorrelate(_: int) -> MeanPooler:
-            windows = sample_windows(data, embedding.size_cells, 16_000, on_objects=0.5)
-            return MeanPooler.fit(embedding, elements, self.regions, embedding.of_windows(windows))
-
-        needs = code(*METHOD_CODE), data, embedding, elements, self.regions
-        return self.stage("whitening", decorrelate, 1, needs, threaded=False)[0]
 
     def find_elements(self, data: TrainingSet) -> tuple[Embedding, Elements, Tensor]:
         """Whiten, mine, and keep each class's top elements. Also returns each one's class."""
@@ -233,3 +188,54 @@ class MidLevel(Method):
             )
 
         return from_bags(parts, count), from_bags(wholes, localisers)
+
+    def make_pooler(
+        self, data: TrainingSet, embedding: Embedding, elements: Tensor
+    ) -> MaxPooler | MeanPooler:
+        if isinstance(self.features, Hog):
+            return MaxPooler(embedding, elements, self.regions, self.reach)
+
+        def decorrelate(_: int) -> MeanPooler:
+            windows = sample_windows(data, embedding.size_cells, 16_000, on_objects=0.5)
+            return MeanPooler.fit(embedding, elements, self.regions, embedding.of_windows(windows))
+
+        needs = code(*METHOD_CODE), data, embedding, elements, self.regions
+        return self.stage("whitening", decorrelate, 1, needs, threaded=False)[0]
+
+    def find_examples(
+        self, data: TrainingSet, pooler: MaxPooler | MeanPooler
+    ) -> tuple[Scaling, Stage[Examples], Stage[Examples]]:
+        """Pool the first examples, fit rough SVMs to them, and mine one round of hard negatives."""
+        needs, labelling = (code(*METHOD_CODE), data, pooler), self.labelling
+        first = self.stage("examples", lambda i: first_examples(data, i, pooler), len(data), needs)
+
+        def fit_scaling(_: int) -> Scaling:
+            pooled = gather(first, labelling).pooled
+            return pooler.scaling(pooled[sample(len(pooled), 4000, generator(self.seed))])
+
+        scaling = self.stage("scaling", fit_scaling, 1, (first, labelling), threaded=False)[0]
+        rough = concatenate(self.train_svms([first], scaling, len(data.classes), probe=False))
+        hard = self.stage(
+            "hard negatives",
+            lambda index: hard_negatives(data, index, pooler, scaling.floors, rough, labelling),
+            len(data),
+            (first, labelling),
+        )
+        return scaling, first, hard
+
+    def train_svms(
+        self, examples: list[Stage[Examples]], scaling: Scaling, classes: int, probe: bool
+    ) -> list[Linear]:
+        """Each rank solves its share of the classes in one batch."""
+        labelling, ranks = self.labelling, min(classes, self.trainer.world_size)
+        svms = self.batched_stage(
+            "svms",
+            lambda labels: labelling.fit(
+                gather(chain(*examples), labelling), scaling, labels, probe
+            ),
+            classes,
+            (examples, labelling),
+            [range(rank, classes, ranks) for rank in range(ranks)],
+            threaded=False,
+        )
+        return list(svms)
