@@ -28,6 +28,7 @@ from detect.runs.trainers import make_trainer
 from detect.structures import Detections
 from detect.training.examples import trainable
 from detect.training.threads import on_threads
+from detect.training.trained import suppress
 
 FIXED = ["method=midlevel", "method.elements=500", "method.localisers=50", "method.regions=5"]
 
@@ -72,14 +73,11 @@ def main() -> None:
         boxes, results = scene.regions().boxes, []
         pooled = full.pooler(scene.pyramid(), boxes)
         for columns, detector in rows.values():
-            own = pooled.index_select(1, columns)
-            for variant in (
-                replace(detector, box_regressors=[], blend=0),
-                replace(detector, blend=0),
-                detector,
-            ):
-                found = variant.decide(own, boxes, scene.size).to("cpu")
-                results.append(replace(found, boxes=found.boxes / scale))
+            found = detector.classify(pooled.index_select(1, columns), boxes)
+            plain = replace(found, boxes=found.proposals)
+            for variant, blend in (plain, 0), (found, 0), (found, full.blend):
+                kept = suppress(variant, scene.size, full.nms_iou, blend).to("cpu")
+                results.append(replace(kept, boxes=kept.boxes / scale))
         return results
 
     maps = [

@@ -37,7 +37,7 @@ CHANGES = {
         "dimensions": 8, "reach": 1.2, "positive_iou": 0.6, "negative_iou": 0.1, "C": 3.0,
         "box_regression": False, "box_penalty": 9.0, "nms_iou": 0.6, "blend": 0.0,
         "features.levels_per_octave": 2, "features.test_levels_per_octave": 2,
-        "features.upsample": 0.8, "seed": 1,
+        "features.upsample": 0.8, "rescore": True, "seed": 1,
     },
 }  # fmt: skip
 NEED_A_BACKBONE = {"matching", "matching_words"}

@@ -13,8 +13,9 @@ method:
   reach: 1.5  # HOG: a proposal is pooled enlarged so many times
   positive_iou: auto  # from which a proposal is a positive; 1 means only true boxes
   negative_iou: auto  # below which it is a negative
-  C: auto  # of the SVMs; the three autos depend on the features
+  C: auto  # of the SVMs
   box_regression: true
   box_penalty: 2.0  # the ridge penalty of box regression
+  rescore: auto  # score each box again where regression put it
   nms_iou: 0.3
-  blend: 0.5  # average the boxes that score about this close to a detection; 0 is off
+  blend: auto  # average the boxes that score about this close to a detection; 0 is off

@@ -4,7 +4,9 @@ A backbone's cell already says which object it belongs to, so the maximum over a
 for a tight box and a loose one. The average says how much of the region the object fills.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import Self
 
 import torch
@@ -71,11 +73,16 @@ class MeanPooler(Record):
     def _layout(self) -> Tensor:
         return LAYOUTS[self.regions].to(self.elements.device)[None]
 
-    def __call__(self, pyramid: list[FeatureMap], boxes: Tensor) -> Tensor:
-        """(R, (regions + 4) × channels) unit rows."""
-        if not len(boxes) or 0 in window_grid(pyramid[0], self.embedding.size_cells):
-            return boxes.new_zeros(len(boxes), self._layout().shape[1] * self.mixing.shape[1])
-        return self._responses(pyramid[0])(boxes[None], self._layout())[0]
+    def over(self, pyramid: list[FeatureMap]) -> Callable[[Tensor], Tensor]:
+        """A function from (R, 4) boxes to (R, (regions + 4) × channels) unit rows."""
+        responses, layout = cache(partial(self._responses, pyramid[0])), self._layout()
+
+        def pool(boxes: Tensor) -> Tensor:
+            if not len(boxes) or 0 in window_grid(pyramid[0], self.embedding.size_cells):
+                return boxes.new_zeros(len(boxes), layout.shape[1] * self.mixing.shape[1])
+            return responses()(boxes[None], layout)[0]
+
+        return pool
 
     def scaling(self, pooled: Tensor) -> Scaling:
         """Rows stay as they are: no value of a unit row is under a floor of -1."""

@@ -1,6 +1,6 @@
 """The trained detector: pool element responses, classify, regress and suppress."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -15,6 +15,8 @@ from detect.structures import Detections
 from detect.training.scenes import Scene
 from detect.training.trained import Detector, suppress
 
+Pooler = MaxPooler | MeanPooler
+
 KEPT_PER_CLASS = 200
 """The best proposals of each class go on to box regression and suppression."""
 
@@ -22,7 +24,7 @@ KEPT_PER_CLASS = 200
 @dataclass(frozen=True, eq=False)
 class MidLevelDetector(Detector):
     classes: tuple[str, ...]
-    pooler: MaxPooler | MeanPooler
+    pooler: Pooler
     element_labels: Tensor
     """(K,) the class that each element was mined from."""
     floors: Tensor
@@ -30,16 +32,23 @@ class MidLevelDetector(Detector):
     svms: Linear
     box_regressors: list[BoxRegressor]
     """One per class, or none."""
+    rescore: bool
     nms_iou: float
     blend: float
     pictures: Pictures
 
     def __call__(self, scene: Scene) -> tuple[Detections, None]:
-        boxes = scene.regions().boxes
-        return self.decide(self.pooler(scene.pyramid(), boxes), boxes, scene.size), None
+        boxes, pool = scene.regions().boxes, self.pooler.over(scene.pyramid())
+        found = self.classify(pool(boxes), boxes)
+        if self.rescore and self.box_regressors:
+            scores = apply(self.svms, pool(found.boxes), self.floors).gather(
+                1, found.labels[:, None]
+            )
+            found = replace(found, scores=scores[:, 0], proposals=found.boxes)
+        return suppress(found, scene.size, self.nms_iou, self.blend), None
 
-    def decide(self, pooled: Tensor, boxes: Tensor, size: tuple[int, int]) -> Detections:
-        """Detections from the (R, D) pooled responses of (R, 4) proposals."""
+    def classify(self, pooled: Tensor, boxes: Tensor) -> Detections:
+        """Each class's best of (R, 4) proposals, regressed, from their (R, D) pooled responses."""
         kept = min(len(boxes), max(KEPT_PER_CLASS, len(boxes) // 10))
         scores, best = apply(self.svms, pooled, self.floors).T.topk(kept)
         moved = proposals = boxes[best]
@@ -51,7 +60,6 @@ class MidLevelDetector(Detector):
                 ]
             )
         labels = torch.arange(len(self.classes), device=boxes.device).repeat_interleave(kept)
-        found = Detections(
+        return Detections(
             moved.flatten(0, 1), scores.flatten(), labels, self.classes, proposals.flatten(0, 1)
         )
-        return suppress(found, size, self.nms_iou, self.blend)

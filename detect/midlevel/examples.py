@@ -1,20 +1,18 @@
 """Choosing the boxes that the SVMs and box regressors learn from."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 import torch
 from torch import Tensor
 from torchvision.ops import nms
 
 from detect.boxes import mirror
-from detect.features import FeatureMap
 from detect.linear import Linear
 from detect.midlevel.classifier import Examples, Labelling, apply
+from detect.midlevel.detector import Pooler
 from detect.records import concatenate
 from detect.training.examples import NEAR_IOU, TrainingSet
 from detect.training.keys import generator, sample
-
-Pooler = Callable[[list[FeatureMap], Tensor], Tensor]
 
 RANDOM_NEGATIVES, RANDOM_NEGATIVE_IMAGES = 4000, 80
 MOST_HARD_NEGATIVES, MOST_HARD_VALUES = 15_000, 2**29
@@ -50,8 +48,8 @@ def first_examples(data: TrainingSet, index: int, pooler: Pooler) -> Examples:
         count = min(200, RANDOM_NEGATIVES // len(giving))
         boxes.append(proposals[sample(len(proposals), count, generator(data.seed, index))])
     plain = torch.cat(boxes)
-    flipped = pooler(scene.mirrored().pyramid(), mirror(true_boxes, scene.size[1]))
-    pooled = torch.cat([pooler(scene.pyramid(), plain), flipped])
+    flipped = pooler.over(scene.mirrored().pyramid())(mirror(true_boxes, scene.size[1]))
+    pooled = torch.cat([pooler.over(scene.pyramid())(plain), flipped])
     return _describe(data, index, torch.cat([plain, true_boxes]), pooled)
 
 
@@ -66,7 +64,7 @@ def hard_negatives(
     """The image's negatives that violate some class's margin most, without near duplicates."""
     scene = data.scene(index)
     boxes = scene.regions().boxes
-    examples = _describe(data, index, boxes, pooler(scene.pyramid(), boxes))
+    examples = _describe(data, index, boxes, pooler.over(scene.pyramid())(boxes))
     scores = apply(svms, examples.pooled, floors)
     hardness = scores.where(labelling.negative(examples.ious), -torch.inf).amax(1)
     hard = (hardness > -1).nonzero()[:, 0]

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from itertools import chain
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,7 +13,7 @@ from detect.features import Backbone, Extractor, Fc7, Hog
 from detect.linear import Linear
 from detect.midlevel.averaging import MeanPooler
 from detect.midlevel.classifier import Examples, Labelling, Scaling, fit_box_regressor
-from detect.midlevel.detector import MidLevelDetector
+from detect.midlevel.detector import MidLevelDetector, Pooler
 from detect.midlevel.embedding import Embedding
 from detect.midlevel.examples import first_examples, gather, hard_negatives, near_objects
 from detect.midlevel.mining import MINERS, fire, mine
@@ -34,6 +35,15 @@ from detect.training.scenes import MOST_PIXELS, Framing
 from detect.training.stages import Stage
 
 MOST_ELEMENTS, MOST_LOCALISERS = 500, 50
+USUAL = {
+    "window_cells": (6, 1),
+    "positive_iou": (0.75, 0.7),
+    "negative_iou": (0.3, 0.4),
+    "C": (0.3, 0.4),
+    "rescore": (False, True),
+    "blend": (0.5, 0.25),
+}
+"""What `auto` means for HOG, and for a backbone."""
 
 
 @dataclass(eq=False)
@@ -53,8 +63,9 @@ class MidLevel(Method):
     C: float | str = "auto"
     box_regression: bool = True
     box_penalty: float = 2.0
+    rescore: bool | str = "auto"
     nms_iou: float = 0.3
-    blend: float = 0.5
+    blend: float | str = "auto"
 
     usual_threshold = -0.3
 
@@ -75,13 +86,17 @@ class MidLevel(Method):
         check_flag("method.box_regression", self.box_regression)
         check_number("method.box_penalty", self.box_penalty, 1e-6, 1e6)
         check_number("method.nms_iou", self.nms_iou, 0, 1)
-        check_number("method.blend", self.blend, 0, 10)
+        check_number("method.blend", self.blend, 0, 10, auto=True)
+        check_choice("method.rescore", self.rescore, ("auto", True, False))
+
+    def setting(self, name: str) -> Any:
+        """A setting whose `auto` depends on the kind of feature."""
+        given = getattr(self, name)
+        return USUAL[name][isinstance(self.features, Backbone)] if given == "auto" else given
 
     @property
     def labelling(self) -> Labelling:
-        usual = (0.75, 0.3, 0.3) if isinstance(self.features, Hog) else (0.7, 0.4, 1.0)
-        given = self.positive_iou, self.negative_iou, self.C
-        return Labelling(*(u if isinstance(g, str) else g for g, u in zip(given, usual)))
+        return Labelling(*map(self.setting, ("positive_iou", "negative_iou", "C")))
 
     def extractors(self, dataset: Dataset, framing: Framing) -> list[Extractor]:
         features = self.features
@@ -126,8 +141,9 @@ class MidLevel(Method):
             scaling.floors,
             svms,
             list(regressors),
+            self.setting("rescore"),
             self.nms_iou,
-            self.blend,
+            self.setting("blend"),
             pictures,
         )
         return detector, replace(detector, svms=probe)
@@ -165,8 +181,7 @@ class MidLevel(Method):
         return whitening[0], concatenate(kept), torch.repeat_interleave(counts)
 
     def whiten(self, data: TrainingSet) -> Embedding:
-        usual = 6 if isinstance(self.features, Hog) else 1
-        size = usual if isinstance(self.window_cells, str) else self.window_cells
+        size = self.setting("window_cells")
         return Embedding.fit(sample_windows(data, size, 40_000), size, self.dimensions)
 
     def mine(
@@ -189,9 +204,7 @@ class MidLevel(Method):
 
         return from_bags(parts, count), from_bags(wholes, localisers)
 
-    def make_pooler(
-        self, data: TrainingSet, embedding: Embedding, elements: Tensor
-    ) -> MaxPooler | MeanPooler:
+    def make_pooler(self, data: TrainingSet, embedding: Embedding, elements: Tensor) -> Pooler:
         if isinstance(self.features, Hog):
             return MaxPooler(embedding, elements, self.regions, self.reach)
 
@@ -203,7 +216,7 @@ class MidLevel(Method):
         return self.stage("whitening", decorrelate, 1, needs, threaded=False)[0]
 
     def find_examples(
-        self, data: TrainingSet, pooler: MaxPooler | MeanPooler
+        self, data: TrainingSet, pooler: Pooler
     ) -> tuple[Scaling, Stage[Examples], Stage[Examples]]:
         """Pool the first examples, fit rough SVMs to them, and mine one round of hard negatives."""
         needs, labelling = (code(*METHOD_CODE), data, pooler), self.labelling

@@ -1,6 +1,8 @@
 """A proposal's feature: each element's best response in each of 5 or 7 regions (section 3.2)."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -69,6 +71,10 @@ class MaxPooler(Record):
     def spans(self, pyramid: list[FeatureMap], boxes: Tensor) -> Tensor:
         bands = 2 if self.regions == 5 else 3
         return band_spans(pyramid, enlarge(boxes, self.reach), self.embedding.size_cells, bands)
+
+    def over(self, pyramid: list[FeatureMap]) -> Callable[[Tensor], Tensor]:
+        """A function from (R, 4) boxes to their features."""
+        return partial(self, pyramid)
 
     def __call__(self, pyramid: list[FeatureMap], boxes: Tensor) -> Tensor:
         """(R, regions × K) uint8. Each window that some box needs is embedded and scored once."""

@@ -20,7 +20,7 @@ from detect.training.keys import fingerprint
 from detect.training.threads import single_threaded
 
 T = TypeVar("T")
-RECENT_BYTES = 2**29
+RECENT_BYTES = 2**30
 """The latest entries stay in memory up to this size, since solves read images many times."""
 
 
