@@ -180,7 +180,9 @@ def test_negatives_come_from_outside_all_boxes():
         [[0.0, 0, 10, 10], [1, 0, 11, 10], [20, 0, 30, 10], [40, 0, 50, 10], [60, 0, 62, 2]]
     )
     truth = Truth(proposals[:1], proposals[2:3], torch.tensor([[55.0, 0, 90, 30]]))
-    matches = Matches.find(torch.tensor([[5.0, 4, 3, 2, 1]]), proposals, truth, 3, add_truth=True)
+    matches = Matches.find(
+        torch.tensor([[5.0, 4, 3, 2, 1]]), proposals, truth, 3, truth.boxes[None]
+    )
     assert matches.outside.tolist() == [[[40, 0, 50, 10]]]
     torch.testing.assert_close(matches.ious, torch.tensor([[1, 1, 9 / 11, 0]]))
     assert matches.sure.tolist() == [[True, True, True, False]]

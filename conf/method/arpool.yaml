@@ -15,6 +15,7 @@ method:
   whole_box: true  # the whole box is the first of the L parts
   context: true  # also pool four strips around the box
   true_boxes: true  # also train on the true boxes
+  near_misses: auto  # and on so many random proposals on objects, per image; auto is 0 for SIFT
   mirror: true  # also train on mirrored matches
   likeness: 0.7  # from 0 to 1: weight objects by how much they look like the exemplar
   vote: true  # score a box by the mean of the exemplars that chose it, not the best
@@ -25,4 +26,4 @@ method:
   C: 0.5  # of the SVRs
   epsilon: 0.05
   nms_iou: 0.3
-  blend: 0.1  # average the boxes that score about this close to a detection; 0 is off
+  blend: auto  # average the boxes that score about this close to a detection; 0 is off

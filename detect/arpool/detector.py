@@ -18,7 +18,7 @@ from detect.structures import Detections
 from detect.training.scenes import Scene
 from detect.training.trained import Detector, suppress
 
-FINALISTS, PROMISING_SCORE = 20, 0.35
+FINALISTS, PROMISING_SCORE = 40, 0.35
 
 
 def combine(scores: Tensor, chosen: Tensor, vote: bool) -> tuple[Tensor, Tensor, Tensor]:

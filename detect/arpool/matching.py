@@ -12,9 +12,6 @@ from detect.records import Table
 from detect.structures import Regions
 from detect.training.examples import Truth
 
-MOST_TRUE_BOXES = 4
-"""So many of an image's true boxes join each exemplar's matches in training."""
-
 
 def size_ratio(areas: Tensor, others: Tensor) -> Tensor:
     return torch.minimum(areas, others) / torch.maximum(areas, others)
@@ -41,7 +38,7 @@ class Matches(Table):
     """The training boxes that one image gives the E exemplars of one class."""
 
     boxes: Tensor
-    """(E, n, 4) true boxes, then the best matches. n is 0 if the image lacks the class."""
+    """(E, n, 4) any extras, then the best matches. n is 0 if the image lacks the class."""
     ious: Tensor
     """(E, n) with the best object."""
     owners: Tensor
@@ -53,14 +50,31 @@ class Matches(Table):
 
     @classmethod
     def find(
-        cls, similarity: Tensor, proposals: Tensor, truth: Truth, count: int, add_truth: bool
+        cls, similarity: Tensor, proposals: Tensor, truth: Truth, count: int, extras: Tensor
     ) -> Self:
-        true_boxes = truth.boxes[: MOST_TRUE_BOXES * add_truth]
-        boxes = torch.cat([proposals, true_boxes])
-        (ious, owners), sure = truth.overlap(boxes), ~truth.unsure(boxes)
-        given = torch.arange(len(proposals), len(boxes), device=boxes.device)
-        best = best_matches(similarity, count if len(truth.boxes) else 0)
-        best = torch.cat([given.expand(len(best), -1), best], 1)
-        free = (sure & (ious < 0.1))[: len(proposals)]
-        outside = proposals[free][best_matches(similarity[:, free], count)]
-        return cls(boxes[best], ious[best], owners[best], sure[best], outside)
+        """The best `count` matches by (E, R) similarity, after each exemplar's (E, m, 4) extras."""
+        best = proposals[best_matches(similarity, count if len(truth.boxes) else 0)]
+        boxes = torch.cat([extras, best], 1)
+        flat = boxes.flatten(0, 1)
+        labels = (
+            values.view(boxes.shape[:2]) for values in (*truth.overlap(flat), ~truth.unsure(flat))
+        )
+        free = (truth.overlap(proposals)[0] < 0.1) & ~truth.unsure(proposals)
+        return cls(boxes, *labels, proposals[free][best_matches(similarity[:, free], count)])
+
+
+def around_objects(
+    proposals: Tensor, truth: Truth, exemplars: int, count: int, random: torch.Generator
+) -> Tensor:
+    """(exemplars, up to count, 4) random proposals on objects, whatever their size or look.
+
+    Each object has equal odds, and within one the odds are the square of the IoU.
+    """
+    ious, owners = truth.overlap(proposals)
+    near = ious > 0.25
+    odds, owners = ious[near].square().cpu(), owners[near].cpu()
+    if not (count and len(odds)):
+        return proposals.new_zeros(exemplars, 0, 4)
+    odds /= owners.bincount(odds)[owners]
+    picks = odds.expand(exemplars, -1).multinomial(min(count, len(odds)), generator=random)
+    return proposals[near][picks]

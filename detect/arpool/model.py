@@ -10,7 +10,7 @@ from torch import Tensor
 
 from detect.arpool.detector import RegionPoolingDetector
 from detect.arpool.exemplars import Exemplars, choose_exemplars
-from detect.arpool.matching import Matches
+from detect.arpool.matching import Matches, around_objects
 from detect.arpool.parts import crop, discover_parts
 from detect.arpool.pooling import Poolers, map_pooler, pool
 from detect.arpool.rows import stack
@@ -31,6 +31,8 @@ from detect.training.scenes import Framing
 from detect.training.stages import Stage
 
 MOST_CLUSTERED, MOST_REGRESSION_ROWS = 1500, 2500
+MOST_TRUE_BOXES = 4
+"""Of one image and class."""
 
 
 def _padded(masks: Tensor, count: int) -> Tensor:
@@ -53,6 +55,7 @@ class RegionPooling(Method):
     whole_box: bool = True
     context: bool = True
     true_boxes: bool = True
+    near_misses: int | str = "auto"
     mirror: bool = True
     likeness: float = 0.7
     vote: bool = True
@@ -63,9 +66,10 @@ class RegionPooling(Method):
     C: float = 0.5
     epsilon: float = 0.05
     nms_iou: float = 0.3
-    blend: float = 0.1
+    blend: float | str = "auto"
 
     usual_threshold = 0.4
+    usual = {"near_misses": (0, 16), "blend": (0.1, 0.05)}
 
     def __post_init__(self) -> None:
         super().__init__()
@@ -83,11 +87,13 @@ class RegionPooling(Method):
             "box_regression",
         ):
             check_flag(f"method.{name}", getattr(self, name))
-        for name in ("part_overlap", "likeness", "epsilon", "nms_iou", "blend"):
+        for name in ("part_overlap", "likeness", "epsilon", "nms_iou"):
             check_number(f"method.{name}", getattr(self, name), 0, 1)
         check_count("method.exemplars", self.exemplars, auto=True)
         check_count("method.matching_words", self.matching_words, auto=True)
         check_choice("method.transfer", self.transfer, ("pose", "score"))
+        check_count("method.near_misses", self.near_misses, 0, auto=True)
+        check_number("method.blend", self.blend, 0, 10, auto=True)
         check_choice("method.pooling", self.pooling, ("region", "spm"))
         check_choice("method.matching", self.matching, ("features", "sift"))
         check_number("method.box_penalty", self.box_penalty, 1e-6, 1e6)
@@ -113,7 +119,7 @@ class RegionPooling(Method):
             "matching",
             partial(self.match, data, exemplars),
             len(data),
-            (chosen, exemplars.areas, self.N_train, self.true_boxes),
+            (chosen, exemplars.areas, self.N_train, self.true_boxes, self.setting("near_misses")),
         )
         svrs = self.batched_stage(
             "svrs",
@@ -129,7 +135,14 @@ class RegionPooling(Method):
             (base, self.box_penalty),
         )
         final, probe = (concatenate(models) for models in zip(*svrs))
-        testing = self.N, self.vote, self.rescore, self.transfer, self.nms_iou, self.blend
+        testing = (
+            self.N,
+            self.vote,
+            self.rescore,
+            self.transfer,
+            self.nms_iou,
+            self.setting("blend"),
+        )
         detector = RegionPoolingDetector(data.classes, exemplars, final, list(regressors), *testing)
         return detector, replace(detector, svrs=probe)
 
@@ -201,21 +214,20 @@ class RegionPooling(Method):
         return torch.cat([masks, layouts.CONTEXT]) if self.context else masks
 
     def match(self, data: TrainingSet, exemplars: Exemplars, index: int) -> list[Matches]:
-        scene = data.scene(index)
+        """For each class, the boxes that one image gives its exemplars to learn from."""
+        scene, random, matches = data.scene(index), generator(self.seed, "near", index), []
         similarity, boxes = (
             exemplars.similarities(Poolers(scene), scene.regions()),
             scene.regions().boxes,
         )
-        return [
-            Matches.find(
-                similarity[exemplars.labels == k],
-                boxes,
-                data.truth(index, k),
-                self.N_train,
-                self.true_boxes,
+        for label in range(len(data.classes)):
+            own, truth = similarity[exemplars.of_class(label)], data.truth(index, label)
+            near = around_objects(boxes, truth, len(own), self.setting("near_misses"), random)
+            true = truth.boxes[: MOST_TRUE_BOXES * self.true_boxes].expand(len(own), -1, 4)
+            matches.append(
+                Matches.find(own, boxes, truth, self.N_train, torch.cat([near, true], 1))
             )
-            for k in range(len(data.classes))
-        ]
+        return matches
 
     def positive_images(self, data: TrainingSet, label: int) -> list[int]:
         images = data.images_with(label)

@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass, replace
 from itertools import chain
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -35,15 +34,6 @@ from detect.training.scenes import MOST_PIXELS, Framing
 from detect.training.stages import Stage
 
 MOST_ELEMENTS, MOST_LOCALISERS = 500, 50
-USUAL = {
-    "window_cells": (6, 1),
-    "positive_iou": (0.75, 0.7),
-    "negative_iou": (0.3, 0.4),
-    "C": (0.3, 0.4),
-    "rescore": (False, True),
-    "blend": (0.5, 0.25),
-}
-"""What `auto` means for HOG, and for a backbone."""
 
 
 @dataclass(eq=False)
@@ -68,6 +58,14 @@ class MidLevel(Method):
     blend: float | str = "auto"
 
     usual_threshold = -0.3
+    usual = {
+        "window_cells": (6, 1),
+        "positive_iou": (0.75, 0.7),
+        "negative_iou": (0.3, 0.4),
+        "C": (0.3, 0.4),
+        "rescore": (False, True),
+        "blend": (0.5, 0.25),
+    }
 
     def __post_init__(self) -> None:
         super().__init__()
@@ -88,11 +86,6 @@ class MidLevel(Method):
         check_number("method.nms_iou", self.nms_iou, 0, 1)
         check_number("method.blend", self.blend, 0, 10, auto=True)
         check_choice("method.rescore", self.rescore, ("auto", True, False))
-
-    def setting(self, name: str) -> Any:
-        """A setting whose `auto` depends on the kind of feature."""
-        given = getattr(self, name)
-        return USUAL[name][isinstance(self.features, Backbone)] if given == "auto" else given
 
     @property
     def labelling(self) -> Labelling:

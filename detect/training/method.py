@@ -1,10 +1,10 @@
 """The base of both methods: everything around the stages that a paper describes."""
 
 from dataclasses import replace
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from detect.evaluation import best_thresholds, mean_keypoints
-from detect.features import Extractor
+from detect.features import Backbone, Extractor
 from detect.structures import Dataset
 from detect.training.examples import TrainingSet
 from detect.training.passes import Passes
@@ -13,8 +13,16 @@ from detect.training.trained import Detector, Trained
 
 
 class Method(Passes):
+    features: Extractor
+    usual: ClassVar[dict[str, tuple[Any, Any]]]
+    """What `auto` means for some settings: with the paper's features, and with a backbone."""
     usual_threshold: ClassVar[float]
     """Stands in for a class's display threshold where no held-out object was found."""
+
+    def setting(self, name: str) -> Any:
+        """A setting whose `auto` depends on the kind of feature."""
+        given = getattr(self, name)
+        return self.usual[name][isinstance(self.features, Backbone)] if given == "auto" else given
 
     def extractors(self, dataset: Dataset, framing: Framing) -> list[Extractor]:
         """The features that the method will ask scenes for."""

@@ -5,6 +5,7 @@ method:
   whole_box: false
   context: false
   true_boxes: false
+  near_misses: 0
   mirror: false
   likeness: 0.0
   vote: false
