@@ -55,7 +55,7 @@ def _pool_rows(
             energy += value * value
         row_values *= np.float32(1) / max(np.sqrt(energy), np.float32(1))
         starts[box + 1] = used
-    return starts, columns[:used], values[:used]
+    return starts, columns[:used].copy(), values[:used].copy()  # Views would hold all capacity.
 
 
 def _by_kernel(

@@ -33,9 +33,10 @@ class Stage(Generic[T]):
         folder: Path,
         compute: Callable[[list[int]], Sequence[T]],
         names: Sequence[str],
+        batches: list[list[int]],
     ) -> None:
         self.key = fingerprint(folder.name, list(names))
-        self._owner, self._compute = owner, compute
+        self._owner, self._compute, self._batches = owner, compute, batches
         self.paths = [folder / f"{name}.stage" for name in names]
 
     def __len__(self) -> int:
@@ -46,7 +47,7 @@ class Stage(Generic[T]):
 
     def __getitem__(self, item: int) -> T:
         while (packed := self._owner.recall(self.paths[item])) is None:
-            self.fill([item])
+            self.fill(next(batch for batch in self._batches if item in batch))
         return unpack(packed[0], self._owner.root_device)
 
     def fill(self, items: list[int]) -> None:
@@ -116,8 +117,8 @@ class StagedModule(LightningModule):
     ) -> Stage[T]:
         """As `stage`, but `compute` takes the items of one of `batches` together."""
         names = [str(item) for item in range(items)] if isinstance(items, int) else items
-        stage = Stage(self, self.cache_dir / name / fingerprint(needs), compute, names)
-        tasks = [list(batch) for batch in batches or ([item] for item in range(len(stage)))]
+        tasks = [list(batch) for batch in batches or ([item] for item in range(len(names)))]
+        stage = Stage(self, self.cache_dir / name / fingerprint(needs), compute, names, tasks)
         tasks = [task for task in tasks if not all(stage.paths[item].exists() for item in task)]
         tasks = self.trainer.strategy.broadcast(tasks)  # Another job may be filling the cache.
 
