@@ -30,7 +30,7 @@ CHANGES = {
         "likeness": 0.0, "vote": False, "rescore": False, "transfer": "score",
         "box_regression": False, "box_penalty": 9.0, "C": 0.02, "epsilon": 0.2, "nms_iou": 0.6,
         "blend": 0.0, "features.step_px": 10, "features.bin_sizes_px": [5], "features.words": 24,
-        "features.neighbours": 2, "near_misses": 3, "seed": 1,
+        "features.neighbours": 2, "near_misses": 3, "finalists": 1, "seed": 1,
     },
     "midlevel": {
         "elements": 4, "localisers": 0, "miner": "modes", "regions": 5, "window_cells": 2,

@@ -20,6 +20,7 @@ method:
   likeness: 0.7  # from 0 to 1: weight objects by how much they look like the exemplar
   vote: true  # score a box by the mean of the exemplars that chose it, not the best
   rescore: true  # then all exemplars of the class vote on the best boxes
+  finalists: auto  # the fewest such boxes per class; auto is 20 for SIFT and 40 for a backbone
   transfer: pose  # a detection's exemplar is the most alike; or score, the highest-scoring
   box_regression: true
   box_penalty: 2.0  # the ridge penalty of box regression

@@ -18,7 +18,7 @@ from detect.structures import Detections
 from detect.training.scenes import Scene
 from detect.training.trained import Detector, suppress
 
-FINALISTS, PROMISING_SCORE = 40, 0.35
+PROMISING_SCORE = 0.35
 
 
 def combine(scores: Tensor, chosen: Tensor, vote: bool) -> tuple[Tensor, Tensor, Tensor]:
@@ -46,6 +46,8 @@ class RegionPoolingDetector(Detector):
     """The paper's N."""
     vote: bool
     rescore: bool
+    finalists: int
+    """The fewest boxes of a class that are rescored. Three times as many are regressed."""
     transfer: str
     nms_iou: float
     blend: float
@@ -64,7 +66,7 @@ class RegionPoolingDetector(Detector):
             found = Detections(boxes, scores, labels, self.classes, boxes, own[best])
             candidates.append(found)
             # A class that crowds its images needs more than the usual number of boxes.
-            count = max(FINALISTS, int((scores > PROMISING_SCORE).sum()))
+            count = max(self.finalists, int((scores > PROMISING_SCORE).sum()))
             if self.box_regressors:
                 found = found[scores.argsort(descending=True, stable=True)[: 3 * count]]
                 rows = pool(poolers.map, found.boxes, FINE)

@@ -31,6 +31,8 @@ from detect.training.scenes import Framing
 from detect.training.stages import Stage
 
 MOST_CLUSTERED, MOST_REGRESSION_ROWS = 1500, 2500
+TESTING = "vote", "rescore", "finalists", "transfer", "nms_iou", "blend"
+"""Settings that, like N, reach only the detector and no stage of training."""
 MOST_TRUE_BOXES = 4
 """Of one image and class."""
 
@@ -60,6 +62,7 @@ class RegionPooling(Method):
     likeness: float = 0.7
     vote: bool = True
     rescore: bool = True
+    finalists: int | str = "auto"
     transfer: str = "pose"
     box_regression: bool = True
     box_penalty: float = 2.0
@@ -69,7 +72,7 @@ class RegionPooling(Method):
     blend: float | str = "auto"
 
     usual_threshold = 0.4
-    usual = {"near_misses": (0, 16), "blend": (0.1, 0.05)}
+    usual = {"near_misses": (0, 16), "finalists": (20, 40), "blend": (0.1, 0.05)}
 
     def __post_init__(self) -> None:
         super().__init__()
@@ -94,6 +97,7 @@ class RegionPooling(Method):
         check_choice("method.transfer", self.transfer, ("pose", "score"))
         check_count("method.near_misses", self.near_misses, 0, auto=True)
         check_number("method.blend", self.blend, 0, 10, auto=True)
+        check_count("method.finalists", self.finalists, auto=True)
         check_choice("method.pooling", self.pooling, ("region", "spm"))
         check_choice("method.matching", self.matching, ("features", "sift"))
         check_number("method.box_penalty", self.box_penalty, 1e-6, 1e6)
@@ -135,15 +139,14 @@ class RegionPooling(Method):
             (base, self.box_penalty),
         )
         final, probe = (concatenate(models) for models in zip(*svrs))
-        testing = (
-            self.N,
-            self.vote,
-            self.rescore,
-            self.transfer,
-            self.nms_iou,
-            self.setting("blend"),
+        detector = RegionPoolingDetector(
+            data.classes,
+            exemplars,
+            final,
+            list(regressors),
+            candidates=self.N,
+            **{name: self.setting(name) for name in TESTING},
         )
-        detector = RegionPoolingDetector(data.classes, exemplars, final, list(regressors), *testing)
         return detector, replace(detector, svrs=probe)
 
     def cluster(self, data: TrainingSet, label: int) -> list[tuple[int, int, float, float]]:

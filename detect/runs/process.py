@@ -13,7 +13,7 @@ def reuse_freed_memory() -> None:
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # Huge pages for torch's tensors.
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_threshold, arena_max = -1, -3, -8
-        for option, value in (trim_threshold, 2**29), (mmap_threshold, 2**25), (arena_max, 1):
+        for option, value in (trim_threshold, 2**30), (mmap_threshold, 2**25), (arena_max, 1):
             ctypes.CDLL(None).mallopt(option, value)
 
 
