@@ -36,6 +36,8 @@ def combine(scores: Tensor, chosen: Tensor, vote: bool) -> tuple[Tensor, Tensor,
 
 @dataclass(frozen=True, eq=False)
 class RegionPoolingDetector(Detector):
+    title = "Adaptive Region Pooling"
+
     classes: tuple[str, ...]
     exemplars: Exemplars
     svrs: Linear

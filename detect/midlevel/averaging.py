@@ -89,19 +89,21 @@ class MeanPooler(Record):
         ones = pooled.new_ones(pooled.shape[1])
         return Scaling(-ones, ones, ones)
 
-    def _unmixed(self, weights: Tensor) -> Tensor:
-        return weights.unflatten(-1, (-1, self.mixing.shape[1])) @ self.mixing.T
-
     def element_weights(self, weights: Tensor) -> Tensor:
-        """(C, K) from the (C, D) weights of linear models, over the box and not its context."""
-        return self._unmixed(weights)[:, : self.regions].sum(1)
+        """(C, K) the responses in the box that (C, D) weights are tuned to.
+
+        Decorrelating gives large weights to elements that only cancel others, so it is undone.
+        """
+        in_box = weights.unflatten(1, (-1, self.mixing.shape[1]))[:, : self.regions].sum(1)
+        return in_box / self.mixing.square().sum(0) @ self.mixing.T
 
     def terms(
         self, pyramid: list[FeatureMap], box: Tensor, weights: Tensor, floors: Tensor
     ) -> tuple[Tensor, Tensor]:
         """One box's score, without its bias, as (regions + 4, K) terms and a constant."""
         sums = self._responses(pyramid[0], mixed=False).sums(box[None, None], self._layout())[0, 0]
-        return sums * balance(sums @ self.mixing) * self._unmixed(weights), -weights @ floors
+        unmixed = weights.view(len(sums), -1) @ self.mixing.T
+        return sums * balance(sums @ self.mixing) * unmixed, -weights @ floors
 
     def pooled_windows(self, pyramid: list[FeatureMap], box: Tensor) -> Tensor:
         """(regions + 4, n) whether each region of a box touches each window."""

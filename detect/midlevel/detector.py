@@ -23,6 +23,8 @@ KEPT_PER_CLASS = 200
 
 @dataclass(frozen=True, eq=False)
 class MidLevelDetector(Detector):
+    title = "Mid-level Elements"
+
     classes: tuple[str, ...]
     pooler: Pooler
     element_labels: Tensor

@@ -16,7 +16,7 @@ from detect.structures import Detections
 from detect.training.scenes import Scene
 from detect.training.trained import Trained
 
-PANEL_PX, GAP_PX = 220, 4
+PANEL_PX, GAP_PX = 180, 4
 
 
 @dataclass(frozen=True)

@@ -60,7 +60,7 @@ def _elements(detector: MidLevelDetector) -> list[Gallery]:
     return [
         Gallery(
             "Most telling elements",
-            "The elements with the highest and the lowest weight in each class's SVM. "
+            "The elements that count most for and most against each class in its SVM. "
             "First an element's average image, then its three best firings in training.",
             telling,
         ),

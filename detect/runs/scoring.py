@@ -122,7 +122,12 @@ def _finish(
             else []
         )
         write_report(
-            folder.path / "report.html", dataset, evaluation, metrics, _title(folder), galleries
+            folder.path / "report.html",
+            dataset,
+            evaluation,
+            metrics,
+            _title(model, data),
+            galleries,
         )
         write_text(
             folder.path / "metrics.json", json.dumps(metrics, indent=2, ensure_ascii=False) + "\n"
@@ -132,13 +137,13 @@ def _finish(
     print(f"Results are in {folder.path}")
 
 
-def _title(folder: RunFolder) -> str:
-    shown = [
-        item
-        for item in folder.config["overrides"]
-        if item.split("=")[0] in ("method", "features", "data", "experiment")
-    ]
-    return " ".join(["detect", *shown])
+def _title(model: Trained | None, data: DetectionData) -> str:
+    dataset = Path(data.root).absolute().name if data.root else data.format
+    if model is None:
+        return f"Detections on {dataset}"
+    features = model.extractors[0]
+    name = features.name if isinstance(features, Backbone) else type(features).__name__.upper()
+    return f"{model.detector.title} with {name}, on {dataset}"
 
 
 def _add_matching(

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cache
+from typing import ClassVar
 
 import torch
 from torch import Tensor
@@ -18,6 +19,8 @@ MOST_PER_CLASS = 100
 
 class Detector(Record):
     """The part of a model that is particular to its method."""
+
+    title: ClassVar[str]
 
     def __call__(self, scene: Scene) -> tuple[Detections, Detections | None]:
         """Detections in framed pixels, best first, and any candidates that matching chose."""
