@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import overload
+from typing import cast, overload
 
 import torch
 from PIL import Image
@@ -61,7 +61,7 @@ class Model:
         return self.trained.thresholds
 
     @overload
-    def detect(
+    def detect(  # type: ignore[overload-overlap]  # A path is a sequence of strings.
         self, images: ImageSource, threshold: float | None = None, *, exif: bool = True
     ) -> Result: ...
     @overload
@@ -87,14 +87,15 @@ class Model:
             return list(on_threads(lambda one: self.detect(one, threshold, exif=exif), images))
         if threshold is not None:
             check_number("threshold", threshold, -torch.inf, torch.inf)
-        image = load_image(images, exif)  # type: ignore[arg-type]
+        pixels = partial(load_image, cast(ImageSource, images), exif)
+        image = pixels()
         with torch.no_grad():
             found, _ = self.trained.find(self.trained.scene(image, self.device), image.shape[1:])  # type: ignore[arg-type]
         bars = torch.tensor(
             [self.thresholds[name] if threshold is None else threshold for name in self.classes]
         )
         found = found[found.scores >= bars[found.labels]]
-        return Result(**vars(found), model=self, pixels=partial(load_image, images, exif))
+        return Result(**vars(found), model=self, pixels=pixels)
 
 
 def load(
@@ -117,7 +118,7 @@ def load(
         *(f"cuda:{n}" for n in range(torch.cuda.device_count())),
     ]
     check_choice("device", str(device), usable)
-    model = Model(load_model(Path(path), weights and str(weights)), torch.device(device))
+    model = Model(load_model(Path(path), str(weights) if weights else None), torch.device(device))
     for extractor in model.trained.extractors:
         if isinstance(extractor, Backbone):
             extractor.network(model.device)

@@ -78,11 +78,11 @@ def _attach(module: "StagedModule", config: Config) -> None:
     from detect.runs.trainers import make_trainer, stop_other_ranks
 
     check_count("seed", config["seed"], 0)
-    trainer = make_trainer(build(config, "logger"), **config["trainer"])
-    starts_ranks = (
-        trainer.world_size > 1
-        and not trainer.strategy.cluster_environment.creates_processes_externally
-    )  # type: ignore[attr-defined]
+    trainer = make_trainer(
+        build(config, "logger") if config.get("logger") else False, **config["trainer"]
+    )
+    environment = getattr(trainer.strategy, "cluster_environment", None)
+    starts_ranks = environment is not None and not environment.creates_processes_externally
     if starts_ranks and HydraConfig.get().mode == RunMode.MULTIRUN:
         raise InputError("a local sweep takes one device per job; see docs/clusters.md for more")
     stop_at_once(lambda: stop_other_ranks(trainer))
@@ -143,6 +143,10 @@ def run(command: Callable[[Config], None], config: DictConfig) -> None:
         command(OmegaConf.to_container(config, resolve=True))  # type: ignore[arg-type]
     except (InputError, OSError, OmegaConfBaseException) as error:
         sys.exit(f"Error: {error}")
+    except RuntimeError as error:
+        if "by peer" not in str(error):  # How a collective reports that another rank has gone.
+            raise
+        sys.exit("Error: another process of this job failed; its own message gives the cause")
 
 
 class SweepSummary(Callback):

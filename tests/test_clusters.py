@@ -37,7 +37,7 @@ def test_two_nodes_agree_with_one_process(trained, tmp_path):
 
 
 def test_more_ranks_than_test_images_or_classes(tmp_path):
-    arguments = "data.images=3", "data.classes=[robot]", "features.words=32"
+    arguments = "data.images=3", "features.words=32", "data.classes=[horse]"
     finish(start("train", *arguments, "trainer.devices=2", *places(tmp_path / "two")))
     run("train", *arguments, *places(tmp_path / "one"))
     assert_agree(tmp_path / "two/run", tmp_path / "one/run")

@@ -56,11 +56,12 @@ class Matches(Table):
         best = proposals[best_matches(similarity, count if len(truth.boxes) else 0)]
         boxes = torch.cat([extras, best], 1)
         flat = boxes.flatten(0, 1)
-        labels = (
-            values.view(boxes.shape[:2]) for values in (*truth.overlap(flat), ~truth.unsure(flat))
-        )
+        ious, owners = (values.view(boxes.shape[:2]) for values in truth.overlap(flat))
+        sure = ~truth.unsure(flat).view_as(ious)
         free = (truth.overlap(proposals)[0] < 0.1) & ~truth.unsure(proposals)
-        return cls(boxes, *labels, proposals[free][best_matches(similarity[:, free], count)])
+        return cls(
+            boxes, ious, owners, sure, proposals[free][best_matches(similarity[:, free], count)]
+        )
 
 
 def around_objects(

@@ -277,4 +277,5 @@ class RegionPooling(Method):
             for view, boxes in (scene, pair), (scene.mirrored(), mirror(pair, scene.size[1])):
                 rows.append(pool(map_pooler(view), boxes[0], layouts.FINE))
                 pairs.append(boxes)
-        return BoxRegressor.fit(stack(rows), *torch.cat(pairs, 1), self.box_penalty)
+        proposals, truths = torch.cat(pairs, 1)
+        return BoxRegressor.fit(stack(rows), proposals, truths, self.box_penalty)
