@@ -116,11 +116,11 @@ def _finish(
         }
         if model and isinstance(model.detector, RegionPoolingDetector):
             _add_matching(metrics, model.detector, dataset, findings.candidates)
-        galleries = (
-            model_galleries(model, dataset, found, findings.scene)
-            if model and findings.scene
-            else []
-        )
+        galleries = []
+        if model and findings.scene:
+            galleries = model_galleries(
+                model.to(passes.root_device), dataset, found, findings.scene
+            )
         write_report(
             folder.path / "report.html",
             dataset,
