@@ -16,6 +16,7 @@ from detect.features import Backbone, Hog, Sift
 from detect.midlevel import model as midlevel
 from detect.runs.trainers import make_trainer
 from detect.training.keys import fingerprint
+from detect.training.threads import single_threaded
 
 BASES = {
     "arpool": RegionPooling(Sift(step_px=12, words=32), N=8, N_train=8, exemplars=2),
@@ -47,6 +48,13 @@ NEED_A_BACKBONE = {"matching", "matching_words"}
 def short_ranking(monkeypatch):
     monkeypatch.setattr(midlevel, "MOST_ELEMENTS", 8)
     monkeypatch.setattr(midlevel, "MOST_LOCALISERS", 2)
+
+
+@pytest.fixture(autouse=True)
+def one_thread():
+    """Results are compared bit for bit, and sums round differently on more threads."""
+    with single_threaded():
+        yield
 
 
 @pytest.fixture(scope="module")
