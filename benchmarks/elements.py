@@ -2,35 +2,31 @@
 
     python benchmarks/elements.py data=voc data.root=ROOT
 
-Takes `train.py`'s settings. The top 500 + 50 elements are pooled once per image, in 5 regions, and
-each row of the table fits its own SVMs and box regressors to a subset of those columns. Unlike
-separate runs, all rows share the hard negatives that the largest one mined.
+Takes `train.py`'s settings. The top 500 + 50 elements are pooled once per image, and each row of
+the table fits its own SVMs and box regressors to a subset of those columns. Unlike separate runs,
+all rows share the hard negatives that the largest one mined.
 """
 
 import sys
 from dataclasses import replace
 from itertools import chain, product
-from pathlib import Path
 from statistics import fmean
 
-import hydra
 import torch
-from omegaconf import OmegaConf
+from harness import build_run, print_table
 
-from detect import cli
 from detect.evaluation import voc_ap
 from detect.midlevel.classifier import Examples, Scaling, fit_box_regressor
 from detect.midlevel.detector import MidLevelDetector
 from detect.midlevel.examples import gather, near_objects
 from detect.midlevel.model import MidLevel
 from detect.records import concatenate
-from detect.runs.trainers import make_trainer
 from detect.structures import Detections
 from detect.training.examples import trainable
 from detect.training.threads import on_threads
 from detect.training.trained import suppress
 
-FIXED = ["method=midlevel", "method.elements=500", "method.localisers=50", "method.regions=5"]
+FIXED = ["method=midlevel", "method.elements=500", "method.localisers=50"]
 
 
 def refit(
@@ -48,13 +44,7 @@ def refit(
 
 
 def main() -> None:
-    cli.reuse_freed_memory()
-    with hydra.initialize("../conf", version_base="1.3"):
-        composed = hydra.compose("train", [*FIXED, *sys.argv[1:], "~logger"])
-    config = OmegaConf.to_container(composed, resolve=True)
-    method = cli.build(config, "method", features=cli.build(config, "features"))
-    method.attach(make_trainer(), Path(config["cache_dir"]), config["seed"])
-    module = cli.build(config, "data")
+    method, module = build_run(*FIXED, *sys.argv[1:])
     data, test = method.prepare(trainable(module.train_set)[0]), module.test_set
     full, _ = method.learn(data)
     _, *stages = method.find_examples(data, full.pooler)
@@ -83,9 +73,10 @@ def main() -> None:
     maps = [
         fmean(voc_ap(test, found).values()) for found in zip(*on_threads(detect, range(len(test))))
     ]
-    print("| Elements | Plain | Box regression | And blending |")
-    for number, name in enumerate(rows):
-        print(f"| {name} | " + " | ".join(f"{ap:.1f}" for ap in maps[3 * number :][:3]) + " |")
+    print_table(
+        ["Elements", "Plain", "Box regression", "And blending"],
+        ([name, *(f"{ap:.1f}" for ap in maps[3 * n :][:3])] for n, name in enumerate(rows)),
+    )
 
 
 if __name__ == "__main__":

@@ -53,13 +53,13 @@ def report(name: str, propose: Callable[[Tensor], Tensor], samples: Sequence[Sam
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("root", type=Path, help="a dataset in VOC format with a test split")
-    parser.add_argument("--images", type=int, default=60, help="how many test images to use")
+    parser.add_argument("--images", type=int, default=60, help="the last so many test images")
     parser.add_argument("--no-opencv", action="store_true", help="skip the slow peer")
     arguments = parser.parse_args()
     torch.set_num_threads(1)
     cv2.setNumThreads(1)
 
-    samples = read_dataset("voc", arguments.root, split="test").samples[: arguments.images]
+    samples = read_dataset("voc", arguments.root, split="test").samples[-arguments.images :]
     objects = sum(int((~sample.difficult).sum()) for sample in samples)
     print(f"{len(samples)} images, {objects} objects that are not difficult\n")
     print("| Method | CPU s per image | Boxes | Recall at IoU 0.5 | At 0.7 | Mean best IoU |")

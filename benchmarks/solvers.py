@@ -1,29 +1,37 @@
 """Time the SVM and SVR solvers beside liblinear, at equal objective, in CPU seconds on one core.
 
-    python benchmarks/solvers.py                # seeded synthetic problems
-    python benchmarks/solvers.py FILE.pt ...    # torch.save of rows, targets, costs and epsilon
+    python benchmarks/solvers.py VOC_ROOT
 
-An epsilon of None means an SVM, whose targets and costs are (n,) or (n, K).
+The problems are the final ones of four real runs on cats and cars.
 """
 
 import argparse
+import tempfile
 import time
 import warnings
-from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import starmap
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import scipy.sparse
 import torch
-import torch.nn.functional as F
+from harness import build_run, print_table
 from sklearn.svm import LinearSVC, LinearSVR
 from torch import Tensor
 
 from detect.linear import Linear, fit_svm, fit_svr
+from detect.training.examples import trainable
 
 TOLERANCE = 1e-3
 LIBLINEAR_TOLERANCES = (1.0, 0.3, 0.1, 0.03, 0.01, 3e-3, 1e-3, 3e-4, 1e-4, 1e-5)
+RUNS = {
+    "SVM, HOG": ["method=midlevel"],
+    "SVM, DINOv2": ["method=midlevel", "features=dinov2"],
+    "SVR, SIFT (sparse)": ["method=arpool", "method.exemplars=1"],
+    "SVR, DINOv2": ["method=arpool", "method.exemplars=1", "features=dinov2"],
+}
 
 
 @dataclass
@@ -82,52 +90,23 @@ def fit_liblinear(problem: Problem, tolerance: float) -> tuple[Linear, float]:
     return Linear(weights[:, :-1], weights[:, -1]), seconds
 
 
-def factors(count: int, features: int, rank: int = 128) -> tuple[Tensor, Tensor]:
-    """(n, rank) causes, alike within each image's 20 boxes, and (n, D) rows made from them."""
-    image = torch.arange(count) // 20
-    causes = 0.8 * torch.randn(count, rank)[image] + 0.6 * torch.randn(count, rank)
-    spectrum = F.normalize(torch.arange(1, rank + 1) ** -0.5, dim=0)
-    detail = torch.randn(int(image[-1]) + 1, features)[image] + torch.randn(count, features)
-    return causes, 0.8 * (causes * spectrum) @ torch.randn(rank, features) + 0.42 * detail
+def final_problem(*settings: str) -> Problem:
+    """Train from an empty cache, and keep the last problem that reaches a solver."""
+    with (
+        tempfile.TemporaryDirectory() as cache,
+        mock.patch("detect.midlevel.classifier.fit_svm", wraps=fit_svm) as svm,
+        mock.patch("detect.arpool.svr.fit_svr", wraps=fit_svr) as svr,
+    ):
+        method, data = build_run(*settings, f"cache_dir={cache}", "trainer.accelerator=cpu")
+        method.learn(method.prepare(trainable(data.train_set)[0]))
+    if svm.called:  # Odd columns, like the very last SVRs, leave the held-out images out.
+        rows, labels, costs = svm.call_args.args
+        return Problem(rows, labels[:, ::2], costs[:, ::2], None)
+    rows, targets, costs, epsilon = svr.call_args_list[-2].args
+    return Problem(rows[0], targets[0][:, None], costs[0][:, None], epsilon)
 
 
-def overlaps(causes: Tensor) -> Tensor:
-    """(n, 1) targets in [0, 1] that the rows explain in part."""
-    signal = causes[:, :16].sum(1, keepdim=True) / 4 + 0.5 * torch.randn(len(causes), 1)
-    return (0.3 + 0.25 * signal).clamp(0, 1)
-
-
-def synthetic() -> Iterator[tuple[str, Problem]]:
-    """Small look-alikes of the detectors' problems."""
-    torch.manual_seed(0)
-    causes, rows = factors(4000, 4000)
-    rows = (rows - 0.5).relu()
-    rows -= rows.mean(0)
-    signal = causes[:, :40].reshape(-1, 8, 5).sum(1) + torch.randn(len(rows), 5)
-    labels = torch.where(signal > signal.quantile(0.97, dim=0), 1.0, -1.0)
-    costs = torch.where(labels > 0, 1.0, 0.5)
-    yield "SVM, dense", Problem(rows / rows.norm(dim=1).mean(), labels, costs, None)
-
-    causes, rows = factors(3000, 12000)
-    rows = F.normalize((rows + torch.randn(rows.shape[1]) - 1.7).relu().sqrt()).to_sparse_csr()
-    for cost in (0.1, 1.0):
-        targets = overlaps(causes)
-        yield f"SVR, sparse, C={cost}", Problem(rows, targets, torch.full_like(targets, cost), 0.1)
-
-    causes, rows = factors(4000, 2500)
-    rows = F.normalize(rows + 2 * torch.randn(rows.shape[1]))
-    for cost in (0.03, 1.0):
-        targets = overlaps(causes)
-        yield f"SVR, dense, C={cost}", Problem(rows, targets, torch.full_like(targets, cost), 0.05)
-
-
-def load(path: Path) -> tuple[str, Problem]:
-    saved = torch.load(path, map_location="cpu", weights_only=True)
-    targets, costs = (saved[key].reshape(len(saved["rows"]), -1) for key in ("targets", "costs"))
-    return path.stem, Problem(saved["rows"], targets, costs, saved["epsilon"])
-
-
-def compare(name: str, problem: Problem) -> str:
+def compare(name: str, problem: Problem) -> list[str]:
     """A table row. liblinear gets the loosest of its tolerances that comes within 0.1%."""
     optimum = problem.objective(fit_ours(problem, TOLERANCE / 100)[0])  # also loads the kernels
 
@@ -140,26 +119,26 @@ def compare(name: str, problem: Problem) -> str:
         if excess(peer) <= TOLERANCE:
             break
     size = " × ".join(map(str, (*problem.rows.shape, problem.targets.shape[1])))
-    return (
-        f"| {name} | {size} | {seconds:.3f} | {excess(ours):.3%} "
-        f"| {peer_seconds:.3f} | {excess(peer):.3%} | {peer_seconds / seconds:.1f} |"
-    )
+    figures = f"{seconds:.3f}", f"{excess(ours):.3%}", f"{peer_seconds:.3f}", f"{excess(peer):.3%}"
+    return [name, size, *figures, f"{peer_seconds / seconds:.1f}"]
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("files", nargs="*", type=Path)
-    files = parser.parse_args().files
-    torch.set_num_threads(1)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("root", type=Path, help="VOC2007, or a part of it")
+    parser.add_argument("--images", type=int, default=30, help="training images of each class")
+    options = parser.parse_args()
     warnings.filterwarnings("ignore", "Sparse CSR tensor support")
-    print(
-        "| Problem | n × D × K | Ours, s | Above optimum | liblinear, s | Above optimum | Ratio |"
+    data = "data=voc", f"data.root={options.root}", "data.classes=[cat,car]"
+    problems = {
+        name: final_problem(*data, f"data.images_per_class={options.images}", *settings)
+        for name, settings in RUNS.items()
+    }
+    torch.set_num_threads(1)
+    print_table(
+        ["Problem", "n × D × K", "Ours, s", "Excess", "liblinear, s", "Excess", "Ratio"],
+        starmap(compare, problems.items()),
     )
-    print("|---" * 7 + "|")
-    for name, problem in map(load, files) if files else synthetic():
-        print(compare(name, problem), flush=True)
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 
 from detect.features import FeatureMap
+from detect.features.precision import has_bfloat16
 from detect.linear import Linear
 from detect.linear.boxes import BoxRegressor
 from detect.midlevel.classifier import Scaling, apply
@@ -55,6 +56,13 @@ def slow_responses(level, embedding, elements):
     return out
 
 
+def assert_same_bytes(fast, slow):
+    """Bytes round down, and bfloat16 holds only eight bits itself."""
+    np.testing.assert_allclose(
+        fast.cpu(), slow - 0.5, atol=2.5 if has_bfloat16(fast.device) else 0.8
+    )
+
+
 def test_responses_match_loop(pyramid, embedding, elements, device):
     slow = np.concatenate(
         [slow_responses(level, embedding, elements).reshape(-1, 5) for level in pyramid]
@@ -64,10 +72,7 @@ def test_responses_match_loop(pyramid, embedding, elements, device):
     picks = torch.arange(len(window_boxes(pyramid, SIZE)[0]), device=device)
     gathered = embedding.of_windows(gather_windows(pyramid, SIZE, picks))
     for windows in convolved, gathered:
-        # Bytes round down. TF32 convolutions on a GPU add a little.
-        np.testing.assert_allclose(
-            respond(windows, elements.to(device)).cpu(), slow - 0.5, atol=0.8
-        )
+        assert_same_bytes(respond(windows, elements.to(device)), slow)
 
 
 def slow_pool(pyramid, responses, box, regions):
@@ -102,13 +107,13 @@ def test_pooling_matches_loop(pyramid, embedding, elements, regions, count, devi
     )
     boxes = torch.cat([special, corners.sort(1).values.flatten(1)])[:count]
     pooler = MaxPooler(embedding, elements, regions, 1.5).to(device)
-    fast = pooler([level.to(device) for level in pyramid], boxes.to(device)).cpu()
+    fast = pooler([level.to(device) for level in pyramid], boxes.to(device))
     responses = [slow_responses(level, embedding, elements) for level in pyramid]
     slow = np.reshape(
         [slow_pool(pyramid, responses, box, regions) for box in boxes.tolist()],
         (count, regions * 5),
     )
-    np.testing.assert_allclose(fast, slow - 0.5, atol=0.8)
+    assert_same_bytes(fast, slow)
     assert not fast[2:3].any()
 
 

@@ -10,7 +10,8 @@ from torch import Tensor
 
 from detect.errors import InputError, check_count, check_number
 from detect.features.maps import Extractor, FeatureMap
-from detect.features.weights import half_precision, load_network, loading
+from detect.features.precision import half_precision
+from detect.features.weights import load_network, loading
 
 TILE_CELLS, TILE_MARGIN_CELLS = 64, 4
 """Larger maps are computed in tiles, which bounds memory and a transformer's attention."""

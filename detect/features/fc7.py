@@ -12,8 +12,9 @@ from torchvision.ops import roi_align
 from detect.errors import InputError, check_count, check_flag
 from detect.features.backbone import Backbone
 from detect.features.maps import FeatureMap
+from detect.features.precision import half_precision
 from detect.features.subspace import top_directions
-from detect.features.weights import half_precision, load_network, loading
+from detect.features.weights import load_network, loading
 
 
 @functools.cache

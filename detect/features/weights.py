@@ -12,6 +12,7 @@ import torch
 from torch import nn
 
 from detect.errors import InputError
+from detect.features.precision import has_bfloat16
 
 loading = threading.RLock()
 """Held around cached loaders, so that worker threads share one copy of a network."""
@@ -54,12 +55,9 @@ def load_network(
         digest.update(tensor.contiguous().numpy())
     if hasattr(network, "norm") and isinstance(network.norm, bool):
         network.norm = True  # type: ignore[assignment]  # A transformer's closing layer norm.
+    if has_bfloat16(device) and not torch.cpu._is_amx_tile_supported():
+        # Without AMX, torch's fused attention runs bfloat16 at the speed of float32.
+        for module in network.modules():
+            if hasattr(module, "fused_attn"):
+                module.fused_attn = False  # type: ignore[assignment]
     return network.to(device, memory_format=torch.channels_last), digest.hexdigest()[:16]  # type: ignore[call-overload]
-
-
-def half_precision(device: torch.device) -> torch.autocast:
-    """Autocast where it is faster: on CUDA, and on CPUs with native bfloat16."""
-    if device.type == "cuda":
-        return torch.autocast("cuda", torch.float16)
-    native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
-    return torch.autocast("cpu", torch.bfloat16, enabled=native)

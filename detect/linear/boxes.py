@@ -11,6 +11,12 @@ from detect.linear import Linear, fit_ridge
 from detect.records import Record
 
 
+def move(boxes: Tensor, deltas: Tensor) -> Tensor:
+    """Apply a regressor's (n, 4) outputs to (n, 4) boxes."""
+    shifts, stretches = deltas.clamp(-1, 1).split(2, 1)
+    return around(centres(boxes) + shifts * sides(boxes), sides(boxes) * stretches.exp())
+
+
 @dataclass(frozen=True, eq=False)
 class BoxRegressor(Record):
     """Predicts Δcx / w, Δcy / h, log(w' / w) and log(h' / h) for one class."""
@@ -25,5 +31,4 @@ class BoxRegressor(Record):
         return cls(fit_ridge(rows, torch.cat([shifts, stretches], 1), penalty))
 
     def __call__(self, rows: Tensor, boxes: Tensor) -> Tensor:
-        shifts, stretches = self.linear(rows).clamp(-1, 1).split(2, 1)
-        return around(centres(boxes) + shifts * sides(boxes), sides(boxes) * stretches.exp())
+        return move(boxes, self.linear(rows))

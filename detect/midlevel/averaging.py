@@ -6,7 +6,7 @@ for a tight box and a loose one. The average says how much of the region the obj
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import Self
 
 import torch
@@ -16,6 +16,7 @@ from detect.boxes import place, share_inside
 from detect.features import FeatureMap
 from detect.features.averages import MapPooler, balance
 from detect.features.layouts import CONTEXT, bounds, box_grid
+from detect.features.precision import fast_dtype
 from detect.features.subspace import top_directions
 from detect.midlevel.classifier import Scaling
 from detect.midlevel.embedding import Embedding, window_boxes, window_grid
@@ -60,11 +61,16 @@ class MeanPooler(Record):
         gains = (variances + 0.3 * variances.mean() + 1e-9).rsqrt()
         return cls(embedding, elements, regions, means, basis @ (directions * gains))
 
+    @cached_property
+    def _fast(self) -> list[Tensor]:
+        dtype = fast_dtype(self.elements.device)
+        return [v.to(dtype).contiguous() for v in (self.elements.T, self.means, self.mixing)]
+
     def _responses(self, level: FeatureMap, mixed: bool = True) -> MapPooler:
-        responses = []
+        responses, (elements, means, mixing) = [], self._fast
         for windows in self.embedding.of_map(level.values).split(2048):
-            centred = (windows @ self.elements.T).relu_().sub_(self.means)
-            responses.append(centred @ self.mixing if mixed else centred)
+            centred = (windows @ elements).relu_().sub_(means)
+            responses.append(centred @ mixing if mixed else centred)
         rows, columns = window_grid(level, self.embedding.size_cells)
         inset = (self.embedding.size_cells - 1) / 2  # A window's response belongs at its centre.
         extent = level.to_pixels(torch.tensor([0.0, 0, columns, rows]) + inset).tolist()

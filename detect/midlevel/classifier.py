@@ -34,7 +34,10 @@ def excess(pooled: Tensor, floors: Tensor) -> Tensor:
 
 
 def apply(model: Linear, pooled: Tensor, floors: Tensor) -> Tensor:
-    """(n, K) scores. Rows become floats a few at a time, so that they stay in cache."""
+    """(n, K) scores of the excess over the floors."""
+    if pooled.is_floating_point():  # Averages are never under their floors.
+        return model(pooled) - model.weight @ floors
+    # Bytes become floats a few rows at a time, so that they stay in cache.
     step = max(1, (2**18 if pooled.is_cpu else 2**27) // pooled.shape[1])
     return torch.cat([model(excess(some, floors).float()) for some in pooled.split(step)])
 

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from detect.linear import Linear
-from detect.linear.boxes import BoxRegressor
+from detect.linear.boxes import BoxRegressor, move
 from detect.midlevel.averaging import MeanPooler
-from detect.midlevel.classifier import apply, excess
+from detect.midlevel.classifier import apply
 from detect.midlevel.pictures import Pictures
 from detect.midlevel.pooling import MaxPooler
 from detect.structures import Detections
@@ -57,8 +57,8 @@ class MidLevelDetector(Detector):
         if self.box_regressors:
             moved = torch.stack(
                 [
-                    regress(excess(pooled[rows], self.floors).float(), boxes[rows])
-                    for regress, rows in zip(self.box_regressors, best)
+                    move(boxes[rows], apply(own.linear, pooled.index_select(0, rows), self.floors))
+                    for own, rows in zip(self.box_regressors, best)
                 ]
             )
         labels = torch.arange(len(self.classes), device=boxes.device).repeat_interleave(kept)

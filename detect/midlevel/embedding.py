@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from detect.features import FeatureMap
+from detect.features.precision import fast_dtype
 from detect.records import Record
 
 
@@ -74,9 +75,15 @@ class Embedding(Record):
         return F.normalize(F.linear(windows, self.filters.flatten(1), self.offsets), dim=1)
 
     def of_map(self, cells: Tensor) -> Tensor:
-        """(n, D) of all windows of (H, W, C) cells, row by row: one convolution and a norm."""
-        image, filters = cells.float()[None].permute(0, 3, 1, 2), self.filters.permute(0, 3, 1, 2)
-        whitened = F.conv2d(image, filters, self.offsets)[0].permute(1, 2, 0).flatten(0, 1)
-        return whitened.div_(
-            torch.linalg.vector_norm(whitened, dim=1, keepdim=True).clamp(min=1e-9)
+        """(n, D) of all windows of (H, W, C) cells, row by row: one convolution and a norm.
+
+        The result is in the device's fastest type.
+        """
+        image, filters, offsets = (
+            tensor.to(fast_dtype(cells.device))
+            for tensor in (cells[None], self.filters, self.offsets)
         )
+        whitened = F.conv2d(image.permute(0, 3, 1, 2), filters.permute(0, 3, 1, 2), offsets)
+        whitened = whitened[0].permute(1, 2, 0).flatten(0, 1)
+        lengths = torch.linalg.vector_norm(whitened, dim=1, keepdim=True, dtype=torch.float32)
+        return whitened.div_(lengths.clamp(min=1e-9))

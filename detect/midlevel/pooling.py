@@ -9,6 +9,7 @@ from torch import Tensor
 
 from detect.boxes import enlarge, sides
 from detect.features import FeatureMap
+from detect.features.precision import fast_dtype
 from detect.midlevel.classifier import Scaling, excess
 from detect.midlevel.embedding import Embedding, window_grid
 from detect.midlevel.kernels import rectangle_maxima
@@ -50,7 +51,7 @@ def band_spans(pyramid: list[FeatureMap], frames: Tensor, size_cells: int, bands
 def respond(windows: Tensor, elements: Tensor) -> Tensor:
     """(n, K) responses of (K, D) unit elements to (n, D) unit windows, from 0 to 1 as bytes."""
     responses = windows.new_empty(len(windows), len(elements), dtype=torch.uint8)
-    columns = (elements * 255).T.contiguous()
+    columns = (elements * 255).to(windows.dtype).T.contiguous()
     step = 1024 if windows.is_cpu else 2**16
     for some, out in zip(windows.split(step), responses.split(step)):
         out.copy_((some @ columns).clamp_(0, 255))
@@ -123,7 +124,7 @@ class MaxPooler(Record):
         low = spans[..., 0].masked_fill(unused, 2**30).amin((0, 3))  # (L, 2)
         high = spans[..., 1].masked_fill(unused, 0).amax((0, 3))
         margin = self.embedding.size_cells - 1
-        windows, grids, first = [self.elements[:0]], [], 0
+        windows, grids, first = [self.elements[:0].to(fast_dtype(spans.device))], [], 0
         for level, (x1, y1), (x2, y2) in zip(pyramid, low.tolist(), high.tolist()):
             rows, columns = max(0, y2 - y1), max(0, x2 - x1)
             if rows and columns:

@@ -37,15 +37,17 @@ def suppress(found: Detections, size: tuple[int, int], iou: float, blend: float 
     found = found[(sides(found.boxes) > 0).all(1)]
     found = found[found.scores.argsort(descending=True, stable=True)]
     kept = found[batched_nms(found.boxes, found.scores, found.labels, iou).sort().values]
-    own = kept.labels[:, None] == torch.arange(len(kept.classes), device=kept.labels.device)
+    classes = torch.arange(len(kept.classes), device=kept.labels.device)
+    own = kept.labels[:, None] == classes
     kept = kept[own.cumsum(0)[own] <= MOST_PER_CLASS]
     if not blend:
         return kept
-    alike = (box_iou(kept.boxes, found.boxes) > 0.5) & (kept.labels[:, None] == found.labels)
-    weights = ((found.scores - kept.scores[:, None]) / blend).clamp(max=0).exp() * alike
-    return replace(
-        kept, boxes=clip_boxes_to_image(weights @ found.boxes / weights.sum(1, keepdim=True), size)
-    )
+    members = found.labels == classes[:, None]
+    present, rivals = (v[kept.labels] for v in members.byte().topk(int(members.sum(1).max())))
+    boxes, behind = found.boxes[rivals], found.scores[rivals] - kept.scores[:, None]
+    alike = (box_iou(kept.boxes[:, None], boxes)[:, 0] > 0.5) * present
+    weights = ((behind / blend).clamp(max=0).exp() * alike)[..., None]
+    return replace(kept, boxes=clip_boxes_to_image((weights * boxes).sum(1) / weights.sum(1), size))
 
 
 def _unframe(found: Detections, scale: Tensor, size: tuple[int, int]) -> Detections:
