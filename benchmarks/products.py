@@ -12,8 +12,8 @@ from harness import print_table
 from torch import Tensor
 from torch.utils.benchmark import Timer
 
+from detect.devices import fast_dtype
 from detect.features.llc import nearest_words
-from detect.features.precision import fast_dtype
 from detect.midlevel.pooling import respond
 from detect.runs.process import reuse_freed_memory
 

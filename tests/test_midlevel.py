@@ -8,8 +8,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from detect.devices import has_bfloat16
 from detect.features import FeatureMap
-from detect.features.precision import has_bfloat16
 from detect.linear import Linear
 from detect.linear.boxes import BoxRegressor
 from detect.midlevel.classifier import Scaling, apply

@@ -8,9 +8,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from detect.devices import half_precision
 from detect.errors import InputError, check_count, check_number
 from detect.features.maps import Extractor, FeatureMap
-from detect.features.precision import half_precision
 from detect.features.weights import load_network, loading
 
 TILE_CELLS, TILE_MARGIN_CELLS = 64, 4

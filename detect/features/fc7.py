@@ -9,10 +9,10 @@ import torch.nn.functional as F
 from torch import Tensor
 from torchvision.ops import roi_align
 
+from detect.devices import half_precision
 from detect.errors import InputError, check_count, check_flag
 from detect.features.backbone import Backbone
 from detect.features.maps import FeatureMap
-from detect.features.precision import half_precision
 from detect.features.subspace import top_directions
 from detect.features.weights import load_network, loading
 

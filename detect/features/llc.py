@@ -5,6 +5,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from detect.devices import chunk_size
+
 
 @numba.njit(nogil=True, cache=True, fastmath=True)
 def _top_columns(scores: np.ndarray, top: np.ndarray) -> None:
@@ -33,7 +35,7 @@ def nearest_words(points: Tensor, words: Tensor, count: int) -> Tensor:
     # The nearest word has the highest x·w - |w|²/2.
     offsets, columns = words.square().sum(1) / -2, words.T.contiguous()
     nearest = points.new_empty(len(points), count, dtype=torch.int64)
-    step = max(1, (2**21 if points.is_cpu else 2**27) // len(words))
+    step = chunk_size(points.device, len(words), 2**21)
     for chunk, out in zip(points.split(step), nearest.split(step)):
         scores = torch.addmm(offsets, chunk, columns)
         if points.is_cpu:

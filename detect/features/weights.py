@@ -11,8 +11,8 @@ from typing import Any
 import torch
 from torch import nn
 
+from detect.devices import has_bfloat16
 from detect.errors import InputError
-from detect.features.precision import has_bfloat16
 
 loading = threading.RLock()
 """Held around cached loaders, so that worker threads share one copy of a network."""

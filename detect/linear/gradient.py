@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from detect.devices import chunk_size
 from detect.linear.dual import Problems, first_theta, row_gap, warn_unsolved
 from detect.linear.model import Linear
 from detect.linear.rows import blocks, combine, gram
@@ -18,12 +19,12 @@ from detect.records import concatenate
 MAX_ROUNDS = 1000
 STEPS_PER_ROUND = 20
 STIFFNESS = 0.2
-GRAM_VALUES = 2**29  # the most that are held at a time
+GRAM_VALUES = 2**29  # held at a time, where the device's free memory is not known
 
 
 def solve(groups: Sequence[Problems], epsilon: float, tolerance: float) -> Linear:
     """Solve all problems of all groups, in batches whose Gram matrices fit in memory."""
-    size = max(1, GRAM_VALUES // max(1, *(len(group.rows) ** 2 for group in groups)))
+    size = chunk_size(groups[0].rows.device, max(len(g.rows) for g in groups) ** 2, GRAM_VALUES)
     batches = (groups[start : start + size] for start in range(0, len(groups), size))
     return concatenate([_Batch(batch, epsilon).solve(tolerance) for batch in batches])
 
@@ -34,7 +35,8 @@ class _Hessian:
     def __init__(self, rows: Tensor) -> None:
         count, features = rows.shape
         self.rows = rows
-        self.gram = gram(rows) if count <= 2 * features and count**2 <= GRAM_VALUES else None
+        fits = count <= min(2 * features, chunk_size(rows.device, count, GRAM_VALUES))
+        self.gram = gram(rows) if fits else None
 
     def diagonal(self) -> Tensor:
         squares = torch.ones(len(self.rows), device=self.rows.device)

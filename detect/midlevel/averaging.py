@@ -13,10 +13,10 @@ import torch
 from torch import Tensor
 
 from detect.boxes import place, share_inside
+from detect.devices import fast_dtype
 from detect.features import FeatureMap
 from detect.features.averages import MapPooler, balance
 from detect.features.layouts import CONTEXT, bounds, box_grid
-from detect.features.precision import fast_dtype
 from detect.features.subspace import top_directions
 from detect.midlevel.classifier import Scaling
 from detect.midlevel.embedding import Embedding, window_boxes, window_grid

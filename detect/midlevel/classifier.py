@@ -6,6 +6,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from detect.devices import chunk_size
 from detect.linear import Linear, fit_svm
 from detect.linear.boxes import BoxRegressor
 from detect.records import Record, Table
@@ -38,7 +39,7 @@ def apply(model: Linear, pooled: Tensor, floors: Tensor) -> Tensor:
     if pooled.is_floating_point():  # Averages are never under their floors.
         return model(pooled) - model.weight @ floors
     # Bytes become floats a few rows at a time, so that they stay in cache.
-    step = max(1, (2**18 if pooled.is_cpu else 2**27) // pooled.shape[1])
+    step = chunk_size(pooled.device, pooled.shape[1], 2**18)
     return torch.cat([model(excess(some, floors).float()) for some in pooled.split(step)])
 
 

@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from detect.devices import fast_dtype
 from detect.features import FeatureMap
-from detect.features.precision import fast_dtype
 from detect.records import Record
 
 

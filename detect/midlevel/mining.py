@@ -11,6 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from detect.devices import chunk_size
 from detect.features.llc import kmeans, nearest_words
 from detect.linear import fit_svm
 from detect.training.keys import sample
@@ -36,7 +37,7 @@ class Firings:
 def fire(elements: Tensor, bags: Tensor, count: int) -> Firings:
     """Run (K, D) elements over (B, P, D) bags, and keep at most `count` firings of each."""
     patches, scores, top = bags.flatten(0, 1), [], []
-    for some in elements.split(max(1, (2**23 - 1 if bags.is_cpu else 2**28) // len(patches))):
+    for some in elements.split(chunk_size(bags.device, len(patches), 2**23 - 1)):
         responses = (some @ patches.T).unflatten(1, bags.shape[:2])
         scores.append(responses.amax(2))
         best = scores[-1].topk(min(count, len(bags))).indices

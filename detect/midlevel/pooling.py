@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from detect.boxes import enlarge, sides
+from detect.devices import chunk_size, fast_dtype
 from detect.features import FeatureMap
-from detect.features.precision import fast_dtype
 from detect.midlevel.classifier import Scaling, excess
 from detect.midlevel.embedding import Embedding, window_grid
 from detect.midlevel.kernels import rectangle_maxima
@@ -52,7 +52,7 @@ def respond(windows: Tensor, elements: Tensor) -> Tensor:
     """(n, K) responses of (K, D) unit elements to (n, D) unit windows, from 0 to 1 as bytes."""
     responses = windows.new_empty(len(windows), len(elements), dtype=torch.uint8)
     columns = (elements * 255).to(windows.dtype).T.contiguous()
-    step = 1024 if windows.is_cpu else 2**16
+    step = chunk_size(windows.device, len(elements), 2**19)
     for some, out in zip(windows.split(step), responses.split(step)):
         out.copy_((some @ columns).clamp_(0, 255))
     return responses
@@ -82,7 +82,9 @@ class MaxPooler(Record):
         pooled = boxes.new_zeros(len(boxes), self.regions, len(self.elements), dtype=torch.uint8)
         if len(boxes):
             windows, grids, spans = self._needed_windows(pyramid, self.spans(pyramid, boxes))
-            step = 512 if boxes.is_cpu else 4096
+            step = (
+                512 if boxes.is_cpu else chunk_size(boxes.device, len(windows) + 9 * len(boxes), 0)
+            )
             for some, out in zip(self.elements.split(step), pooled.split(step, 2)):
                 cells = rectangle_maxima(respond(windows, some), grids, spans)
                 for region, members in zip(out.unbind(1), REGION_CELLS[self.regions]):

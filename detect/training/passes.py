@@ -16,8 +16,14 @@ from detect.training.scenes import Framing, Scene
 from detect.training.stages import Stage, StagedModule
 from detect.training.trained import Trained
 
-IMAGE_CODE = "data/images.py", "training/scenes.py", "training/passes.py", "structures.py"
-METHOD_CODE = "arpool", "midlevel", "training", "linear", "features", "boxes.py"
+IMAGE_CODE = (
+    "data/images.py",
+    "training/scenes.py",
+    "training/passes.py",
+    "structures.py",
+    "devices.py",
+)
+METHOD_CODE = "arpool", "midlevel", "training", "linear", "features", "boxes.py", "devices.py"
 
 
 def _names(images: Sequence[Sample]) -> list[str]:
