@@ -1,5 +1,6 @@
 """One table and one plot for all jobs of a sweep."""
 
+import contextlib
 import csv
 import json
 from collections import defaultdict
@@ -54,16 +55,18 @@ def summarise(folder: Path) -> None:
 
 def _plot(path: Path, swept: list[str], values: list[list[str]], scores: list[float]) -> None:
     """AP against the first swept setting, with a line for each combination of the others."""
+    xs: list[str] | list[float] = [own[0] for own in values]
+    with contextlib.suppress(ValueError):
+        xs = [float(x) for x in xs]
     lines = defaultdict(list)
-    for (x, *others), score in zip(values, scores):
-        lines[", ".join(f"{key}={value}" for key, value in zip(swept[1:], others))].append(
-            (x, score)
-        )
+    for x, own, score in zip(xs, values, scores):
+        label = ", ".join(f"{key}={value}" for key, value in zip(swept[1:], own[1:]))
+        lines[label].append((x, score))
     with matplotlib.rc_context({"text.parse_math": False}):
         figure = Figure((6, 4), layout="constrained")
         axes = figure.add_subplot(xlabel=swept[0], ylabel="11-point mAP")
         for label, points in lines.items():
-            axes.plot(*zip(*points), marker="o", label=label)
+            axes.plot(*zip(*sorted(points)), marker="o", label=label)
         axes.grid(alpha=0.3)
         if len(swept) > 1:
             axes.legend()
