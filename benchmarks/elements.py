@@ -23,8 +23,8 @@ from detect.midlevel.model import MidLevel
 from detect.records import concatenate
 from detect.structures import Detections
 from detect.training.examples import trainable
+from detect.training.suppression import Suppression
 from detect.training.threads import on_threads
-from detect.training.trained import suppress
 
 FIXED = ["method=midlevel", "method.elements=500", "method.localisers=50"]
 
@@ -57,6 +57,7 @@ def main() -> None:
         rows[f"{top} + {extra}"] = columns, refit(method, full, examples, columns)
     extractors = [extractor.for_testing() for extractor in data.extractors]
     scenes, _ = method.scenes(test.samples, data.framing, extractors, method.seed)
+    nms = Suppression(method.nms_iou)
 
     def detect(index: int) -> list[Detections]:
         scene, scale = scenes(index), data.framing.scale(test[index].size)
@@ -65,8 +66,8 @@ def main() -> None:
         for columns, detector in rows.values():
             found = detector.classify(pooled.index_select(1, columns), boxes)
             plain = replace(found, boxes=found.proposals)
-            for variant, blend in (plain, 0), (found, 0), (found, full.blend):
-                kept = suppress(variant, scene.size, full.nms_iou, blend).to("cpu")
+            for variant, suppress in (plain, nms), (found, nms), (found, full.suppression):
+                kept = suppress(variant, scene.size).to("cpu")
                 results.append(replace(kept, boxes=kept.boxes / scale))
         return results
 
@@ -74,7 +75,7 @@ def main() -> None:
         fmean(voc_ap(test, found).values()) for found in zip(*on_threads(detect, range(len(test))))
     ]
     print_table(
-        ["Elements", "Plain", "Box regression", "And blending"],
+        ["Elements", "Plain", "Box regression", "And default suppression"],
         ([name, *(f"{ap:.1f}" for ap in maps[3 * n :][:3])] for n, name in enumerate(rows)),
     )
 

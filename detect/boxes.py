@@ -34,7 +34,7 @@ def place(fractions: Tensor, boxes: Tensor) -> Tensor:
 
 
 def share_inside(boxes: Tensor, others: Tensor) -> Tensor:
-    """(n, m) share of each of n boxes that lies inside each of m others."""
-    low = torch.maximum(boxes[:, None, :2], others[:, :2])
-    high = torch.minimum(boxes[:, None, 2:], others[:, 2:])
-    return (high - low).clamp(min=0).prod(2) / sides(boxes).prod(1, keepdim=True).clamp(min=1e-9)
+    """(..., n, m) share of each of (..., n) boxes that lies inside each of (..., m) others."""
+    own, others = boxes[..., None, :], others[..., None, :, :]
+    low, high = own[..., :2].maximum(others[..., :2]), own[..., 2:].minimum(others[..., 2:])
+    return (high - low).clamp(min=0).prod(-1) / sides(own).prod(-1).clamp(min=1e-9)

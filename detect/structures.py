@@ -132,6 +132,8 @@ class Detections(Table):
     """(N, S, S) bool, `arpool` only: the transferred object mask, to stretch over the box."""
     keypoints: Tensor | None = None
     """(N, K, 3), `arpool` only: transferred x, y and visibility, which is 0 where there is none."""
+    adjustments: Tensor | None = None
+    """(N,) the part of each score that came from the boxes around it, in suppression."""
 
     def __len__(self) -> int:
         return len(self.scores)

@@ -19,3 +19,5 @@ method:
   rescore: auto  # score each box again where regression put it
   nms_iou: 0.3
   blend: auto  # average the boxes that score about this close to a detection; 0 is off
+  support: auto  # raise a score by the boxes that agree with it; 0 is off
+  nesting: auto  # lower the score of a box inside or around a better one; 0 is off

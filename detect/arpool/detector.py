@@ -16,7 +16,8 @@ from detect.linear.boxes import BoxRegressor
 from detect.records import concatenate
 from detect.structures import Detections
 from detect.training.scenes import Scene
-from detect.training.trained import Detector, suppress
+from detect.training.suppression import Suppression
+from detect.training.trained import Detector
 
 PROMISING_SCORE = 0.35
 
@@ -51,8 +52,7 @@ class RegionPoolingDetector(Detector):
     finalists: int
     """The fewest boxes of a class that are rescored. Three times as many are regressed."""
     transfer: str
-    nms_iou: float
-    blend: float
+    suppression: Suppression
 
     def __call__(self, scene: Scene) -> tuple[Detections, Detections]:
         poolers, proposals = Poolers(scene), scene.regions().boxes
@@ -74,9 +74,9 @@ class RegionPoolingDetector(Detector):
                 rows = pool(poolers.map, found.boxes, FINE)
                 found = replace(found, boxes=self.box_regressors[label](rows, found.boxes))
             if self.rescore:
-                found = self._rescore(poolers, own, suppress(found, scene.size, 0.8)[:count])
+                found = self._rescore(poolers, own, Suppression(0.8)(found, scene.size)[:count])
             finalists.append(found)
-        found = suppress(concatenate(finalists), scene.size, self.nms_iou, self.blend)
+        found = self.suppression(concatenate(finalists), scene.size)
         if self.transfer == "pose":
             found = self._by_pose(poolers, found)
         return self.exemplars.portraits.transfer(found), concatenate(candidates)

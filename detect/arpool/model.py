@@ -31,7 +31,7 @@ from detect.training.scenes import Framing
 from detect.training.stages import Stage
 
 MOST_CLUSTERED, MOST_REGRESSION_ROWS = 1500, 2500
-TESTING = "vote", "rescore", "finalists", "transfer", "nms_iou", "blend"
+TESTING = "vote", "rescore", "finalists", "transfer"
 """Settings that, like N, reach only the detector and no stage of training."""
 MOST_TRUE_BOXES = 4
 """Of one image and class."""
@@ -70,9 +70,17 @@ class RegionPooling(Method):
     epsilon: float = 0.05
     nms_iou: float = 0.3
     blend: float | str = "auto"
+    support: float | str = "auto"
+    nesting: float | str = "auto"
 
     usual_threshold = 0.4
-    usual = {"near_misses": (0, 16), "finalists": (20, 40), "blend": (0.1, 0.05)}
+    usual = {
+        "near_misses": (0, 16),
+        "finalists": (20, 40),
+        "blend": (0.1, 0.05),
+        "support": (0.0, 0.05),
+        "nesting": (0.0, 0.15),
+    }
 
     def __post_init__(self) -> None:
         super().__init__()
@@ -90,13 +98,13 @@ class RegionPooling(Method):
             "box_regression",
         ):
             check_flag(f"method.{name}", getattr(self, name))
-        for name in ("part_overlap", "likeness", "epsilon", "nms_iou"):
+        for name in ("part_overlap", "likeness", "epsilon"):
             check_number(f"method.{name}", getattr(self, name), 0, 1)
         check_count("method.exemplars", self.exemplars, auto=True)
         check_count("method.matching_words", self.matching_words, auto=True)
         check_choice("method.transfer", self.transfer, ("pose", "score"))
         check_count("method.near_misses", self.near_misses, 0, auto=True)
-        check_number("method.blend", self.blend, 0, 10, auto=True)
+        self.check_suppression()
         check_count("method.finalists", self.finalists, auto=True)
         check_choice("method.pooling", self.pooling, ("region", "spm"))
         check_choice("method.matching", self.matching, ("features", "sift"))
@@ -145,6 +153,7 @@ class RegionPooling(Method):
             final,
             list(regressors),
             candidates=self.N,
+            suppression=self.suppression,
             **{name: self.setting(name) for name in TESTING},
         )
         return detector, replace(detector, svrs=probe)

@@ -13,7 +13,8 @@ from detect.midlevel.pictures import Pictures
 from detect.midlevel.pooling import MaxPooler
 from detect.structures import Detections
 from detect.training.scenes import Scene
-from detect.training.trained import Detector, suppress
+from detect.training.suppression import Suppression
+from detect.training.trained import Detector
 
 Pooler = MaxPooler | MeanPooler
 
@@ -35,8 +36,7 @@ class MidLevelDetector(Detector):
     box_regressors: list[BoxRegressor]
     """One per class, or none."""
     rescore: bool
-    nms_iou: float
-    blend: float
+    suppression: Suppression
     pictures: Pictures
 
     def __call__(self, scene: Scene) -> tuple[Detections, None]:
@@ -47,7 +47,7 @@ class MidLevelDetector(Detector):
                 1, found.labels[:, None]
             )
             found = replace(found, scores=scores[:, 0], proposals=found.boxes)
-        return suppress(found, scene.size, self.nms_iou, self.blend), None
+        return self.suppression(found, scene.size), None
 
     def classify(self, pooled: Tensor, boxes: Tensor) -> Detections:
         """Each class's best of (R, 4) proposals, regressed, from their (R, D) pooled responses."""

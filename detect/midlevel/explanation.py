@@ -22,6 +22,7 @@ class Evidence:
     contributions: Tensor
     """(K,) each element's pooled responses times their SVM weights, over all regions."""
     bias: float
+    """What no element adds: the SVM's bias, and any adjustment that suppression made."""
     strongest: Tensor
     """(up to 20,) the elements that add the most, strongest first."""
     boxes: Tensor

@@ -56,6 +56,8 @@ class MidLevel(Method):
     rescore: bool | str = "auto"
     nms_iou: float = 0.3
     blend: float | str = "auto"
+    support: float | str = "auto"
+    nesting: float | str = "auto"
 
     usual_threshold = -0.3
     usual = {
@@ -65,6 +67,8 @@ class MidLevel(Method):
         "C": (0.3, 0.4),
         "rescore": (False, True),
         "blend": (0.5, 0.25),
+        "support": (0.3, 0.25),
+        "nesting": (0.0, 0.75),
     }
 
     def __post_init__(self) -> None:
@@ -83,8 +87,7 @@ class MidLevel(Method):
         check_number("method.C", self.C, 1e-6, 1e6, auto=True)
         check_flag("method.box_regression", self.box_regression)
         check_number("method.box_penalty", self.box_penalty, 1e-6, 1e6)
-        check_number("method.nms_iou", self.nms_iou, 0, 1)
-        check_number("method.blend", self.blend, 0, 10, auto=True)
+        self.check_suppression()
         check_choice("method.rescore", self.rescore, ("auto", True, False))
 
     @property
@@ -135,8 +138,7 @@ class MidLevel(Method):
             svms,
             list(regressors),
             self.setting("rescore"),
-            self.nms_iou,
-            self.setting("blend"),
+            self.suppression,
             pictures,
         )
         return detector, replace(detector, svms=probe)

@@ -87,7 +87,8 @@ def _by_elements(
     assert one.proposals is not None
     proposal = (one.proposals[0] * scale).to(detector.floors.device)
     evidence = weigh(detector, scene.pyramid(), proposal, int(one.labels))
-    evidence = replace(evidence, boxes=evidence.boxes / scale)
+    nearby = 0.0 if one.adjustments is None else float(one.adjustments)
+    evidence = replace(evidence, boxes=evidence.boxes / scale, bias=evidence.bias + nearby)
     size = (PANEL_PX, PANEL_PX)
     plain, fired = (Canvas.close_up(image, one.boxes[0].tolist(), size) for _ in range(2))
     paint_detections(plain, one)

@@ -3,17 +3,20 @@
 from dataclasses import replace
 from typing import Any, ClassVar
 
+from detect.errors import check_number
 from detect.evaluation import best_thresholds, mean_keypoints
 from detect.features import Backbone, Extractor
 from detect.structures import Dataset
 from detect.training.examples import TrainingSet
 from detect.training.passes import Passes
 from detect.training.scenes import Framing
+from detect.training.suppression import Suppression
 from detect.training.trained import Detector, Trained
 
 
 class Method(Passes):
     features: Extractor
+    nms_iou: float
     usual: ClassVar[dict[str, tuple[Any, Any]]]
     """What `auto` means for some settings: with the paper's features, and with a backbone."""
     usual_threshold: ClassVar[float]
@@ -23,6 +26,15 @@ class Method(Passes):
         """A setting whose `auto` depends on the kind of feature."""
         given = getattr(self, name)
         return self.usual[name][isinstance(self.features, Backbone)] if given == "auto" else given
+
+    @property
+    def suppression(self) -> Suppression:
+        return Suppression(*map(self.setting, ("nms_iou", "blend", "support", "nesting")))
+
+    def check_suppression(self) -> None:
+        check_number("method.nms_iou", self.nms_iou, 0, 1)
+        for name in ("blend", "support", "nesting"):
+            check_number(f"method.{name}", getattr(self, name), 0, 10, auto=True)
 
     def extractors(self, dataset: Dataset, framing: Framing) -> list[Extractor]:
         """The features that the method will ask scenes for."""

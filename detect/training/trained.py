@@ -6,15 +6,12 @@ from typing import ClassVar
 
 import torch
 from torch import Tensor
-from torchvision.ops import batched_nms, box_iou, clip_boxes_to_image
+from torchvision.ops import clip_boxes_to_image
 
-from detect.boxes import sides
 from detect.features import Extractor
 from detect.records import Record
 from detect.structures import Detections
 from detect.training.scenes import Framing, Scene
-
-MOST_PER_CLASS = 100
 
 
 class Detector(Record):
@@ -25,29 +22,6 @@ class Detector(Record):
     def __call__(self, scene: Scene) -> tuple[Detections, Detections | None]:
         """Detections in framed pixels, best first, and any candidates that matching chose."""
         raise NotImplementedError
-
-
-def suppress(found: Detections, size: tuple[int, int], iou: float, blend: float = 0) -> Detections:
-    """Clip the boxes, and keep the best of each class that survive non-maximum suppression.
-
-    With `blend`, a survivor's box becomes the mean of the boxes of its class that overlap it by
-    over 0.5. One that scores `blend` less than the survivor counts 1 / e as much.
-    """
-    found = replace(found, boxes=clip_boxes_to_image(found.boxes, size))
-    found = found[(sides(found.boxes) > 0).all(1)]
-    found = found[found.scores.argsort(descending=True, stable=True)]
-    kept = found[batched_nms(found.boxes, found.scores, found.labels, iou).sort().values]
-    classes = torch.arange(len(kept.classes), device=kept.labels.device)
-    own = kept.labels[:, None] == classes
-    kept = kept[own.cumsum(0)[own] <= MOST_PER_CLASS]
-    if not blend:
-        return kept
-    members = found.labels == classes[:, None]
-    present, rivals = (v[kept.labels] for v in members.byte().topk(int(members.sum(1).max())))
-    boxes, behind = found.boxes[rivals], found.scores[rivals] - kept.scores[:, None]
-    alike = (box_iou(kept.boxes[:, None], boxes)[:, 0] > 0.5) * present
-    weights = ((behind / blend).clamp(max=0).exp() * alike)[..., None]
-    return replace(kept, boxes=clip_boxes_to_image((weights * boxes).sum(1) / weights.sum(1), size))
 
 
 def _unframe(found: Detections, scale: Tensor, size: tuple[int, int]) -> Detections:

@@ -13,5 +13,7 @@ method:
   transfer: score
   box_regression: false
   blend: 0.0
+  support: 0.0
+  nesting: 0.0
   C: 1.0
   epsilon: 0.1

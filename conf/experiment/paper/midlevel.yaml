@@ -12,3 +12,5 @@ method:
   negative_iou: 0.2
   box_regression: false
   blend: 0.0
+  support: 0.0
+  nesting: 0.0
