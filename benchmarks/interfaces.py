@@ -49,7 +49,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("root", type=Path, help="a dataset in VOC format with a test split")
     parser.add_argument("models", type=Path, nargs="+")
-    parser.add_argument("--images", type=int, default=20, help="the last so many test images")
+    parser.add_argument("--images", type=int, default=10, help="the last so many test images")
     options = parser.parse_args()
     test = detect.read_dataset("voc", options.root, split="test")
     photos = [image.source for image in test.samples[-options.images :]]

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from harness import Cost, print_table, run_script
 
-FEW = 30
+FEW = 20
 SETTINGS = {
     "arpool": ["method.exemplars=6", "features.words=1024"],
     "midlevel": ["method.elements=100", "method.localisers=20"],

@@ -126,7 +126,7 @@ def compare(name: str, problem: Problem) -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("root", type=Path, help="VOC2007, or a part of it")
-    parser.add_argument("--images", type=int, default=30, help="training images of each class")
+    parser.add_argument("--images", type=int, default=20, help="training images of each class")
     options = parser.parse_args()
     warnings.filterwarnings("ignore", "Sparse CSR tensor support")
     data = "data=voc", f"data.root={options.root}", "data.classes=[cat,car]"

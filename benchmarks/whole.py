@@ -81,7 +81,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("root", type=Path, help="a dataset in VOC format")
     parser.add_argument("name", help="the class to detect")
-    parser.add_argument("--images", type=int, default=60, help="how many to train on")
+    parser.add_argument("--images", type=int, default=40, help="how many to train on")
     options = parser.parse_args()
     data = DetectionData(
         "voc", options.root, classes=[options.name], images_per_class=options.images

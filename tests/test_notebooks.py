@@ -14,7 +14,7 @@ def test_notebook_runs(name, tmp_path, monkeypatch):
     if not shutil.which("detect-train"):
         pytest.skip("the notebooks need the package installed")
     monkeypatch.setenv("HF_HOME", HF_HOME)
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     write_demo(tmp_path / "my-data", 15)
     notebook = nbformat.read(ROOT / "notebooks" / name, 4)
     nbclient.execute(notebook, cwd=tmp_path, timeout=400)

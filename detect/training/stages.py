@@ -47,13 +47,15 @@ class Stage(Generic[T]):
 
     def __getitem__(self, item: int) -> T:
         while (packed := self._owner.recall(self.paths[item])) is None:
+            self.paths[item].unlink(missing_ok=True)
             self.fill(next(batch for batch in self._batches if item in batch))
         return unpack(packed[0], self._owner.root_device)
 
     def fill(self, items: list[int]) -> None:
         with torch.no_grad():
             for item, value in zip(items, self._compute(items), strict=True):
-                write_entry(self.paths[item], value)
+                if not self.paths[item].exists():
+                    write_entry(self.paths[item], value)
 
 
 class StagedModule(LightningModule):
