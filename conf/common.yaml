@@ -8,6 +8,11 @@ hydra:
     dir: ${run_dir}
     subdir: ${hydra.job.num}
   output_subdir: null
+  hydra_logging:  # Libraries would otherwise log each download request.
+    root: {level: WARNING}
+    loggers:
+      hydra: {level: INFO}
+      hydra_plugins: {level: INFO}
   job:
     chdir: false
   help:

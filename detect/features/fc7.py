@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torchvision.ops import roi_align
 
-from detect.devices import half_precision
+from detect.devices import fast_dtype, half_precision
 from detect.errors import InputError, check_count, check_flag
 from detect.features.backbone import Backbone
 from detect.features.maps import FeatureMap
@@ -18,11 +18,12 @@ from detect.features.weights import load_network, loading
 
 
 @functools.cache
-def _factorise(weight: Tensor, rank: int) -> list[Tensor]:
-    """Two thin matrices whose product is nearly fc6: its truncated SVD."""
-    matrix = weight.flatten(1)
-    basis = top_directions(matrix.T, rank)
-    return [basis.T @ matrix, basis]
+def _fast_head(head: Any, rank: int) -> list[Tensor]:
+    """fc6 as its truncated SVD and its bias, then fc7 and its bias, in the fastest type."""
+    fc6 = head.fc1.weight.flatten(1)
+    basis = top_directions(fc6.T, rank)
+    tensors = basis.T @ fc6, basis, head.fc1.bias, head.fc2.weight.flatten(1), head.fc2.bias
+    return [tensor.to(fast_dtype(fc6.device)).contiguous() for tensor in tensors]
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,14 +60,13 @@ class Fc7(Backbone):
         """(n, 4096) fc7 of (n, 4) boxes, each resampled from the map to 7×7."""
         head = self.network(boxes.device).pre_logits
         with loading:
-            down, up = _factorise(head.fc1.weight, self.rank)
+            down, up, bias6, fc7, bias7 = _fast_head(head, self.rank)
         values = conv5.values.permute(2, 0, 1)[None].float()
         # The network expects pool5, which is the maximum of 2×2 cells.
         values = F.max_pool2d(values, 2, 1, padding=1)
         cells = roi_align(values, [conv5.to_cells(boxes) + 0.5], 7, sampling_ratio=1, aligned=True)
-        with half_precision(boxes.device):
-            fc6 = F.linear(F.linear(cells.flatten(1), down), up, head.fc1.bias).relu()
-            return F.linear(fc6, head.fc2.weight.flatten(1), head.fc2.bias).relu().float()
+        fc6 = F.linear(F.linear(cells.flatten(1).to(down.dtype), down), up, bias6).relu_()
+        return F.linear(fc6, fc7, bias7).relu_().float()
 
     def warped(self, image: Tensor, boxes: Tensor) -> Tensor:
         """(n, 4096) fc7 of boxes stretched to 224 px, of which 16 on each side are context."""
