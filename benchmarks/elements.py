@@ -47,7 +47,7 @@ def main() -> None:
     method, module = build_run(*FIXED, *sys.argv[1:])
     data, test = method.prepare(trainable(module.train_set)[0]), module.test_set
     full, _ = method.learn(data)
-    _, *stages = method.find_examples(data, full.pooler)
+    _, _, *stages = method.find_examples(data, full.pooler)
     examples = list(chain(*stages))
 
     rank = torch.arange(full.pooler.regions * len(full.element_labels)) % 550

@@ -1,25 +1,27 @@
 """The Python interface: load a model, detect, draw and explain."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import cast, overload
+from typing import TypeVar, cast, overload
 
 import torch
 from PIL import Image
 from torchvision.ops import clip_boxes_to_image
 
 from detect.data import ImageSource, load_image
-from detect.errors import check_choice, check_number
+from detect.errors import InputError, check_choice, check_number
 from detect.features import Backbone
 from detect.report import draw_detections
 from detect.report.explanations import Explanation, explain
 from detect.structures import Detections, Regions
 from detect.training.checkpoint import load_model
 from detect.training.scenes import Framing
-from detect.training.threads import on_threads
+from detect.training.threads import image_batches, on_threads, workers
 from detect.training.trained import Trained
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +31,8 @@ class Result(Detections):
     model: "Model" = field(kw_only=True, repr=False)
     pixels: Callable[[], torch.Tensor] = field(kw_only=True, repr=False)
     """Reads the image again."""
+    size: tuple[int, int] = field(kw_only=True, repr=False)
+    """The image's height and width."""
 
     def draw(self, *, transfer: bool = False) -> Image.Image:
         """The image with its boxes. `transfer` adds `arpool`'s masks and keypoints."""
@@ -36,8 +40,9 @@ class Result(Detections):
 
     def explain(self) -> list[Explanation]:
         """Why each detection was made. Index the result first to explain fewer."""
-        image, model = self.pixels(), self.model
-        return explain(model.trained, model.trained.scene(image, model.device), image, self)
+        image, trained = self.pixels(), self.model.trained
+        (scene,) = trained.scenes([trained.framing(image)], self.model.device)
+        return explain(trained, scene, image, self)
 
     def _repr_png_(self) -> bytes | None:
         picture = self.draw()
@@ -83,19 +88,49 @@ class Model:
                 the best 100 of each class.
             exif: Whether to turn images as their EXIF orientation says.
         """
-        if isinstance(images, list | tuple):
-            return list(on_threads(lambda one: self.detect(one, threshold, exif=exif), images))
+        if not isinstance(images, list | tuple):
+            return self.detect([cast(ImageSource, images)], threshold, exif=exif)[0]
+
+        def checked(_: int, outcome: Result | InputError) -> Result:
+            if isinstance(outcome, InputError):
+                raise outcome
+            return outcome
+
+        return list(self.stream(images, threshold, exif, checked))
+
+    def stream(
+        self,
+        images: Sequence[ImageSource],
+        threshold: float | None,
+        exif: bool,
+        finish: Callable[[int, Result | InputError], T],
+    ) -> Iterator[T]:
+        """Yield `finish(position, result or error)` for each image. It runs on worker threads."""
         if threshold is not None:
             check_number("threshold", threshold, -torch.inf, torch.inf)
-        pixels = partial(load_image, cast(ImageSource, images), exif)
-        image = pixels()
-        with torch.no_grad():
-            found, _ = self.trained.find(self.trained.scene(image, self.device), image.shape[1:])  # type: ignore[arg-type]
-        bars = torch.tensor(
-            [self.thresholds[name] if threshold is None else threshold for name in self.classes]
-        )
-        found = found[found.scores >= bars[found.labels]]
-        return Result(**vars(found), model=self, pixels=pixels)
+        trained, readers = self.trained, [partial(load_image, image, exif) for image in images]
+
+        def work(batch: list[int]) -> list[T]:
+            outcomes: dict[int, Result | InputError] = {}
+            framed, sizes = [], {}
+            for index in batch:
+                try:
+                    image = readers[index]()
+                except InputError as error:
+                    outcomes[index] = error
+                else:
+                    framed.append(trained.framing(image))
+                    sizes[index] = image.shape[1], image.shape[2]
+            for (index, size), scene in zip(sizes.items(), trained.scenes(framed, self.device)):
+                found, _ = trained.find(scene.loaded(), size, self.device)
+                kept = trained.confident(found) if threshold is None else found.scores >= threshold
+                fields = vars(found[kept])
+                outcomes[index] = Result(**fields, model=self, pixels=readers[index], size=size)
+            return [finish(index, outcomes[index]) for index in batch]
+
+        batches = image_batches(range(len(images)), trained.framing.pixels, self.device)
+        for finished in on_threads(work, batches, workers(self.device)):
+            yield from finished
 
 
 def load(

@@ -22,7 +22,7 @@ def enlarge(boxes: Tensor, factor: float) -> Tensor:
     return around(centres(boxes), sides(boxes) * factor)
 
 
-def mirror(boxes: Tensor, width: float) -> Tensor:
+def mirror(boxes: Tensor, width: float | Tensor) -> Tensor:
     x1, y1, x2, y2 = boxes.unbind(-1)
     return torch.stack([width - x2, y1, width - x1, y2], -1)
 

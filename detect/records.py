@@ -32,6 +32,8 @@ class Table(Record):
 
     def __getitem__(self, index: int | slice | Tensor) -> Self:
         rows = [index] if isinstance(index, int) else index
+        if isinstance(rows, Tensor) and rows.dtype == torch.bool:
+            rows = rows.nonzero()[:, 0]  # Once, since it waits for the device.
         values = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
         return type(self)(**{k: v[rows] if isinstance(v, Tensor) else v for k, v in values.items()})
 
@@ -63,7 +65,7 @@ def unpack(value: Any, device: torch.device | str = "cpu") -> Any:
         return {key: unpack(item, device) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return type(value)(unpack(item, device) for item in value)
-    return value.to(device) if isinstance(value, Tensor) else value
+    return value.to(device, non_blocking=value.is_cpu) if isinstance(value, Tensor) else value
 
 
 def concatenate(records: Sequence[R]) -> R:

@@ -5,10 +5,20 @@ import pytest
 import torch
 from commands import SMALL, run
 
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"
+
 
 @pytest.fixture(params=["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"])
 def device(request):
     return torch.device(request.param)
+
+
+@pytest.fixture
+def triton_device():
+    """Where Triton's kernels run: a GPU, or else the CPU through its interpreter."""
+    pytest.importorskip("triton")
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
 @pytest.fixture(scope="session")

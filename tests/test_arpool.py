@@ -5,16 +5,17 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from detect.arpool import sparse
 from detect.arpool.detector import combine
 from detect.arpool.exemplars import choose_exemplars
-from detect.arpool.matching import Matches, best_matches, similarities
+from detect.arpool.matching import Samples, best_matches, best_outside, similarities
 from detect.arpool.parts import discover_parts
-from detect.arpool.pooling import CodePooler, pool, snap
-from detect.arpool.rows import select, stack
+from detect.arpool.pooling import AveragePooler, CodePooler, pool, snap
+from detect.arpool.rows import RowStore
 from detect.arpool.transfer import Portraits
+from detect.boxes import enlarge
 from detect.features import FeatureMap, layouts
-from detect.features.averages import MapPooler
+from detect.features.maps import to_own_cells
+from detect.linear import Linear
 from detect.structures import Detections, Regions
 from detect.training.examples import Truth
 
@@ -70,13 +71,39 @@ def slow_max_pool(codes, box, layout):
     return unit(out.flatten())
 
 
-@pytest.mark.parametrize("kernel", [sparse._by_kernel, sparse._by_scatter])
-def test_code_pooling_matches_loop(kernel, codes, masks, device, monkeypatch):
-    monkeypatch.setattr(sparse, "_by_kernel", kernel)
-    rows = CodePooler(codes.to(device), WORDS)(BOXES.expand(2, -1, 4).to(device), masks.to(device))
-    for fast, layout in zip(rows, masks):
-        slow = [slow_max_pool(codes, box, layout) for box in BOXES]
-        np.testing.assert_allclose(fast.to_dense().cpu(), slow, atol=1e-6)
+def rounding(device):
+    return 1e-6 if device.type == "cpu" else 1e-3
+
+
+def test_code_pooling_matches_loop(codes, masks, device):
+    pooler, boxes = CodePooler([codes.to(device)], WORDS), BOXES.expand(2, -1, 4).to(device)
+    models = Linear(torch.linspace(-1, 1, 6 * WORDS).view(2, -1), torch.tensor([0.5, 1]))
+    scores = pooler.scores(boxes, masks.to(device), models.to(device)).cpu()
+    for own, fast in enumerate(pooler(boxes, masks.to(device))):
+        slow = torch.tensor(np.array([slow_max_pool(codes, box, masks[own]) for box in BOXES]))
+        np.testing.assert_allclose(fast.to_dense().cpu(), slow, atol=rounding(device))
+        np.testing.assert_allclose(scores[own], models(slow.float())[:, own], atol=1e-5)
+
+
+def two_maps(codes):
+    """The codes, and a smaller map of the same cells."""
+    return [FeatureMap(codes.values[:5, :7], (0, 0, 42, 30), codes.words[:5, :7]), codes]
+
+
+def test_triton_pools_the_codes_of_two_images(codes, masks, triton_device):
+    from detect.arpool.sparse_triton import SortedCodes
+
+    maps, masks = two_maps(codes), torch.cat([masks, ~masks, masks.flip(2)], 1)
+    on_device, weights = [one.to(triton_device) for one in maps], torch.rand(2, 9 * WORDS)
+    boxes = enlarge(BOXES.repeat(2, 2, 1), layouts.REACH).to(triton_device)
+    pooler, inputs = (
+        SortedCodes(on_device, WORDS),
+        (to_own_cells(boxes, on_device), masks.to(triton_device)),
+    )
+    slow = np.array([[slow_max_pool(m, box, own) for m in maps for box in BOXES] for own in masks])
+    np.testing.assert_allclose(pooler.rows(*inputs).cpu(), slow, atol=1e-3)
+    scores = pooler.scores(*inputs, weights.to(triton_device)).cpu()
+    np.testing.assert_allclose(scores, np.einsum("end,ed->en", slow, weights), atol=1e-5)
 
 
 def slow_average(values, box, layout):
@@ -92,7 +119,7 @@ def slow_average(values, box, layout):
 
 def test_dense_pooling_matches_loop(masks, device):
     values = torch.randn(7, 10, 4, generator=torch.Generator().manual_seed(2))
-    pooler = MapPooler(FeatureMap(values.to(device), (0, 0, 60, 42)))
+    pooler = AveragePooler([FeatureMap(values.to(device), (0, 0, 60, 42))])
     boxes = torch.stack([BOXES, BOXES.flip(0)])
     for fast, own, layout in zip(pooler(boxes.to(device), masks.to(device)), boxes, masks):
         slow = [slow_average(values.numpy(), box, layout) for box in own]
@@ -100,17 +127,41 @@ def test_dense_pooling_matches_loop(masks, device):
         np.testing.assert_allclose(fast.cpu(), slow, atol=2e-3)
 
 
+def test_triton_weighs_the_cells_of_two_images(masks, triton_device):
+    from detect.features.averages_triton import cell_weights
+
+    values = torch.randn(7, 72, 4, generator=torch.Generator().manual_seed(2))
+    boxes = torch.cat([BOXES[:3], BOXES[:3] * torch.tensor([7, 1, 7, 1])]).view(2, 1, 3, 4)
+    frames = (enlarge(boxes, layouts.REACH) / 6).repeat(1, 2, 1, 1)
+    weights = cell_weights(frames.to(triton_device), masks.to(triton_device), 7, 72).cpu()
+    sums = weights.flatten(4).float() @ values.flatten(0, 1)
+    for image, own, box in np.ndindex(2, 2, 3):
+        slow = slow_average(values.numpy(), boxes[image, 0, box], masks[own])
+        fast = unit(F.normalize(sums[image, own, box]).flatten().numpy())
+        np.testing.assert_allclose(fast, slow, atol=2e-3)
+
+
 def test_pooling_no_boxes(codes, device):
     dense = FeatureMap(codes.values, codes.extent)
-    for pooler in CodePooler(codes.to(device), WORDS), MapPooler(dense.to(device)):
+    for pooler in CodePooler([codes.to(device)], WORDS), AveragePooler([dense.to(device)]):
         assert len(pool(pooler, BOXES[:0].to(device), layouts.PYRAMID)) == 0
 
 
-def test_sparse_rows_select_and_stack_like_dense_ones(codes, device):
-    rows = pool(CodePooler(codes.to(device), WORDS), BOXES.to(device), layouts.PYRAMID)
-    kept = torch.tensor([True, False, True, False, True], device=device)
-    joined = stack([select(rows, kept), select(rows, kept & False), rows])
-    assert torch.equal(joined.to_dense(), torch.cat([rows.to_dense()[kept], rows.to_dense()]))
+@pytest.mark.parametrize("dense", [False, True])
+def test_stored_rows_are_the_kept_ones_up_to_the_limit(dense, codes, masks, device):
+    rows = CodePooler([codes.to(device)], WORDS)(
+        BOXES.expand(2, -1, 4).to(device), masks.to(device)
+    )
+    whole, store = torch.stack([own.to_dense() for own in rows]), RowStore(6)
+    kept = torch.tensor([[1, 0, 1, 0, 0], [1, 1, 0, 1, 1]], device=device).bool()
+    numbers = torch.arange(5.0, device=device).expand(2, 5)[..., None]
+    for some in kept, kept & False, kept:
+        store.add(whole if dense else rows, numbers, some, 6)
+    expected = [0, 2, 0, 2], [0, 1, 3, 4, 0, 1]
+    for own, stored, values, wanted in zip(whole, *store.contents(), expected):
+        assert values[: len(wanted), 0].tolist() == wanted
+        assert torch.equal(stored.to_dense()[: len(wanted)], own[wanted])
+        assert not stored.to_dense()[len(wanted) :].any()
 
 
 def strips(edges, spans, height=40):
@@ -135,7 +186,7 @@ def test_matching_follows_equation_1(codes, device):
     regions = strips([0, 14, 31, 60], [[0, 1], [1, 2], [2, 3], [0, 2], [0, 3]], 42)
     appearance = F.normalize(torch.rand(2, WORDS, generator=torch.Generator().manual_seed(3)))
     areas = torch.tensor([600.0, 2000])
-    pooler = CodePooler(codes.to(device), WORDS)
+    pooler = CodePooler([codes.to(device)], WORDS)
     fast = similarities(pooler, regions.to(device), appearance.to(device), areas.to(device))
     slow = [
         [
@@ -144,7 +195,7 @@ def test_matching_follows_equation_1(codes, device):
         ]
         for z, own in zip(appearance.numpy(), areas.tolist())
     ]
-    np.testing.assert_allclose(fast.cpu(), slow, atol=1e-6)
+    np.testing.assert_allclose(fast.cpu(), slow, atol=rounding(device))
     assert best_matches(fast, 2).tolist() == np.argsort(-np.array(slow))[:, :2].tolist()
     assert best_matches(fast, 20).shape == (2, 5)
 
@@ -179,13 +230,13 @@ def test_negatives_come_from_outside_all_boxes():
     proposals = torch.tensor(
         [[0.0, 0, 10, 10], [1, 0, 11, 10], [20, 0, 30, 10], [40, 0, 50, 10], [60, 0, 62, 2]]
     )
-    truth = Truth(proposals[:1], proposals[2:3], torch.tensor([[55.0, 0, 90, 30]]))
-    matches = Matches.find(
-        torch.tensor([[5.0, 4, 3, 2, 1]]), proposals, truth, 3, truth.boxes[None]
-    )
-    assert matches.outside.tolist() == [[[40, 0, 50, 10]]]
-    torch.testing.assert_close(matches.ious, torch.tensor([[1, 1, 9 / 11, 0]]))
-    assert matches.sure.tolist() == [[True, True, True, False]]
+    objects = torch.stack([proposals[0], proposals[2], torch.tensor([55.0, 0, 90, 30])])
+    truth = Truth(objects, *torch.tensor([[1, 0, 0], [0, 1, 1], [0, 0, 1]]).bool()[..., None])
+    samples = Samples.of(proposals[None], truth, 0)
+    torch.testing.assert_close(samples.ious[:, 0], torch.tensor([1, 9 / 11, 0, 0, 0]))
+    assert samples.sure[:, 0].tolist() == [True, True, False, True, False]
+    free = ((samples.ious < 0.1) & samples.sure).T
+    assert best_outside(torch.tensor([[5.0, 4, 3, 2, 1]]), free, 6).tolist() == [[3] + [-1] * 5]
 
 
 def test_a_vote_keeps_the_best_exemplar():

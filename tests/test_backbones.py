@@ -8,10 +8,17 @@ import torch
 import torch.nn.functional as F
 from commands import run, scores
 from safetensors.torch import save_file
+from torchvision.ops import roi_align
 
 import detect
+from detect.arpool.pooling import Fc7Pooler
+from detect.arpool.rows import score
 from detect.features import Backbone, Fc7, backbone
+from detect.features.fc7 import _fast_head
+from detect.features.layouts import CONTEXT
 from detect.features.weights import load_network
+from detect.linear import Linear
+from detect.training.scenes import Scene
 
 RESNET = "resnet18.a1_in1k"
 CPU = torch.device("cpu")
@@ -78,10 +85,44 @@ def test_pooled_fc7_is_most_like_the_warped_fc7_of_the_same_box(image, device):
     boxes = torch.tensor(
         [[0.0, 0, 256, 60], [10, 60, 130, 190], [130, 60, 250, 190]], device=device
     )
-    pooled, warped = fc7.pooled(fc7([image])[0][0], boxes), fc7.warped(image, boxes)
+    pooled, warped = (
+        fc7.over(fc7([image])[0])(boxes, boxes.new_zeros(3).long()),
+        fc7.warped(image, boxes),
+    )
     alike = F.normalize(pooled - pooled.mean(0)) @ F.normalize(warped - warped.mean(0)).T
     assert alike.argmax(1).tolist() == [0, 1, 2]
     assert replace(fc7, dense=True)([image])[0][0].values.shape == (6, 8, 4096)
+
+
+def test_pooled_fc7_samples_each_map_as_roi_align_does(image, device):
+    fc7 = Fc7(rank=256)
+    maps = [level for (level,) in fc7([image[:, :90].to(device), image[..., :150].to(device)])]
+    boxes = torch.tensor([[-40.0, 10, 200, 130], [30, 70, 190, 150]], device=device)
+    fast = fc7.over(maps)(boxes, torch.arange(2, device=device))
+    down, up, bias6, weights7, bias7 = (
+        v.float() for v in _fast_head(fc7.network(boxes.device).pre_logits, 256)
+    )
+    for level, box, own in zip(maps, boxes, fast):
+        pool5 = F.max_pool2d(level.values.permute(2, 0, 1)[None].float(), 2, 1, padding=1)
+        cells = roi_align(pool5, [level.to_cells(box[None]) + 0.5], 7, 1, 1, aligned=True)
+        fc6 = (up @ (down @ cells.permute(0, 2, 3, 1).flatten()) + bias6).relu()
+        assert F.cosine_similarity(own, (weights7 @ fc6 + bias7).relu(), 0) > 0.999
+
+
+def test_fc7_scores_are_those_of_its_rows(image, device):
+    fc7, image = Fc7(rank=256), image.to(device)
+    scene = Scene((192, 256), [fc7], lambda: image, None, lambda _: fc7([image])[0])
+    boxes = torch.tensor([[[0.0, 0, 256, 60], [10, 60, 130, 190]]] * 2, device=device)
+    masks = torch.stack([CONTEXT, CONTEXT & CONTEXT[0]]).to(device)
+    pooler, models = (
+        Fc7Pooler([scene], fc7),
+        Linear(torch.randn(2, 4 * 4096), torch.ones(2)).to(device),
+    )
+    rows = pooler(boxes, masks)
+    torch.testing.assert_close(rows.float().norm(dim=2).cpu(), torch.ones(2, 2), atol=2e-3, rtol=0)
+    torch.testing.assert_close(
+        pooler.scores(boxes, masks, models), score(rows, models), atol=5e-3, rtol=0
+    )
 
 
 @pytest.mark.parametrize(

@@ -94,7 +94,7 @@ def test_a_signal_stops_a_pass(number, tmp_path):
     wait_for(process, tmp_path / "cache/proposals")
     process.send_signal(number)
     assert "Stopped" in finish(process, 128 + number)
-    assert not (tmp_path / "cache/features").exists()
+    assert not (tmp_path / "cache/whitening").exists()
 
 
 def test_two_submitit_jobs_share_a_cache(tmp_path):

@@ -131,7 +131,7 @@ def test_hog_matches_loop(device):
 
 def test_mirroring_hog_equals_hog_of_the_mirror(device):
     image = noise(1, 3, 40, 56).to(device)
-    torch.testing.assert_close(hog(image).flip(2)[..., MIRROR[:31]], hog(image.flip(3)))
+    torch.testing.assert_close(hog(image).flip(2)[..., list(MIRROR[:31])], hog(image.flip(3)))
 
 
 def test_each_level_is_the_hog_of_its_own_padded_image(device):
@@ -144,7 +144,7 @@ def test_each_level_is_the_hog_of_its_own_padded_image(device):
         alone = hog(F.pad(scaled, [24] * 4, mode="replicate"))[0, 1:-1, 1:-1]
         expected = (alone * BYTE_SCALE).clamp(max=255)
         torch.testing.assert_close(level.values[..., :31].float(), expected, atol=0.51, rtol=0)
-        whole = level.to_cells(torch.tensor([0.0, 0, 128, 96]))
+        whole = level.to_cells(torch.tensor([0.0, 0, 128, 96], device=device)).cpu()
         torch.testing.assert_close(whole, torch.tensor([1, 1, size[1] / 8 + 1, size[0] / 8 + 1]))
 
 

@@ -4,7 +4,8 @@ import torch
 import torch.nn.functional as F
 from sklearn.svm import LinearSVC, LinearSVR
 
-from detect.linear import Linear, coordinate, fit_ridge, fit_svm, fit_svr, gradient
+from detect.devices import row_dtype
+from detect.linear import Linear, blockwise, coordinate, fit_ridge, fit_svm, fit_svr
 from detect.records import pack, unpack
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "ignore:Sparse")
@@ -15,12 +16,47 @@ TIGHT = {"tol": 1e-7, "max_iter": 100_000, "dual": True, "random_state": 0}
 def small_blocks(monkeypatch):
     torch.manual_seed(0)
     monkeypatch.setattr("detect.linear.rows.BLOCK_ROWS", 64)
+    monkeypatch.setattr(blockwise, "BLOCK_ROWS", 64)
 
 
-@pytest.fixture(params=["coordinate", "gradient"])
+def slow_descend(scores, gram, first, stride, *state):
+    """What the GPU's kernel does to one block."""
+    targets, low, high, along, alpha, residual, theta, shift, unsolved = (
+        v.numpy() for v in state[:-1]
+    )
+    changes, own = np.zeros(scores.shape, np.float32), slice(first, None, stride)
+    for g, k in np.ndindex(scores.shape[:2]):
+        u, a, gains = along[g, 0, own], alpha[g, k, own], []
+        q = gram[g].numpy() - (1 - theta[g, k]) * np.outer(u, u)
+        residual[g, k, own] = r = targets[g, k, own] - scores[g, k].numpy() - shift[g, k] * u
+        curvature = q.diagonal().clip(min=1e-6)
+        while (
+            unsolved[g, k]
+            and len(gains) < 2 * len(a)
+            and not (gains and gains[-1] <= 0.01 * gains[0])
+        ):
+            pull = r + curvature * a
+            free = np.sign(pull) * (abs(pull) - state[-1]).clip(min=0) / curvature
+            steps = free.clip(low[g, k, own], high[g, k, own]) - a
+            i = (steps**2 * curvature).argmax()
+            gains.append(steps[i] ** 2 * curvature[i])
+            a[i] += steps[i]
+            changes[g, k, i] += steps[i]
+            r -= steps[i] * q[i]
+        shift[g, k] -= (1 - theta[g, k]) * (changes[g, k] @ u)
+    return torch.from_numpy(changes)
+
+
+@pytest.fixture(params=["own", "blockwise"])
 def solver(request, monkeypatch):
-    if request.param == "gradient":
-        monkeypatch.setattr(coordinate, "solve", gradient.solve)
+    """Each device's own solver, or else the GPU's on the CPU, with a loop for its kernel."""
+    if request.param == "blockwise":
+        kernel = pytest.importorskip("detect.linear.blockwise_triton")
+        descend = kernel.descend
+        monkeypatch.setattr(coordinate, "solve", blockwise.solve)
+        monkeypatch.setattr(
+            kernel, "descend", lambda *a: (slow_descend if a[0].is_cpu else descend)(*a)
+        )
 
 
 @pytest.fixture(params=[None, torch.int32, torch.int64], ids=["dense", "csr32", "csr64"])
@@ -86,6 +122,29 @@ def test_svr_matches_liblinear(solver, layout, device):
         assert_near_liblinear(model, k, peer, *problem, lambda y, f: abs(y - f) - epsilon)
 
 
+def test_a_batch_of_rows_with_two_sets_of_costs(solver, device):
+    rows = correlated_rows(300, 24).view(2, 150, 24).to(row_dtype(device))
+    targets = 0.3 * noisy_scores(rows.float().flatten(0, 1), 1).view(2, 150)
+    costs = some_costs(2, 150, 2)
+    model = fit_svr(rows.to(device), targets.to(device), costs.to(device), 0.05)
+    for k, j in np.ndindex(2, 2):
+        peer, problem = LinearSVR(epsilon=0.05, **TIGHT), (rows[k], targets[k], costs[k, :, j])
+        assert_near_liblinear(model, 2 * k + j, peer, *problem, lambda y, f: abs(y - f) - 0.05)
+
+
+def test_the_triton_kernel_solves_a_small_problem(triton_device, monkeypatch):
+    monkeypatch.setattr(coordinate, "solve", blockwise.solve)
+    monkeypatch.setattr(blockwise, "BLOCK_ROWS", 6)
+    rows = correlated_rows(11, 8)
+    targets, costs = 0.3 * noisy_scores(rows, 1)[:, 0], some_costs(11, 2)
+    model = fit_svr(
+        *(v[None].to(triton_device) for v in (rows, targets, costs)), 0.1, tolerance=0.01
+    )
+    for k in range(2):
+        peer, problem = LinearSVR(epsilon=0.1, **TIGHT), (rows, targets, costs[:, k])
+        assert_near_liblinear(model, k, peer, *problem, lambda y, f: abs(y - f) - 0.1, 0.01)
+
+
 @pytest.mark.parametrize(
     ("rows", "cost", "score"),
     [
@@ -121,7 +180,7 @@ def test_threads_leave_the_result_and_inputs_alone(monkeypatch):
 
 def test_an_unfinished_solve_warns(solver, monkeypatch):
     monkeypatch.setattr(coordinate, "MAX_ROUNDS", 1)
-    monkeypatch.setattr(gradient, "MAX_ROUNDS", 1)
+    monkeypatch.setattr(blockwise, "MAX_ROUNDS", 1)
     rows = correlated_rows(100, 30)
     with pytest.warns(RuntimeWarning, match="duality gap"):
         fit_svm(rows, noisy_scores(rows, 1).sign(), torch.ones(100, 1), tolerance=1e-6)

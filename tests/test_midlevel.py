@@ -1,7 +1,4 @@
 import math
-import os
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -13,10 +10,10 @@ from detect.features import FeatureMap
 from detect.linear import Linear
 from detect.linear.boxes import BoxRegressor
 from detect.midlevel.classifier import Scaling, apply
-from detect.midlevel.embedding import Embedding, gather_windows, window_boxes
-from detect.midlevel.kernels import rectangle_maxima
+from detect.midlevel.embedding import Embedding, gather_windows, locate, window_grids
+from detect.midlevel.kernels import rectangle_maxima, respond
 from detect.midlevel.mining import MINERS, mine, rank_by_coverage
-from detect.midlevel.pooling import MaxPooler, respond
+from detect.midlevel.pooling import MaxPooler
 
 SIZE = 3
 
@@ -68,11 +65,11 @@ def test_responses_match_loop(pyramid, embedding, elements, device):
         [slow_responses(level, embedding, elements).reshape(-1, 5) for level in pyramid]
     )
     embedding, pyramid = embedding.to(device), [level.to(device) for level in pyramid]
-    convolved = torch.cat([embedding.of_map(level.values) for level in pyramid])
-    picks = torch.arange(len(window_boxes(pyramid, SIZE)[0]), device=device)
-    gathered = embedding.of_windows(gather_windows(pyramid, SIZE, picks))
-    for windows in convolved, gathered:
-        assert_same_bytes(respond(windows, elements.to(device)), slow)
+    grids, count = window_grids(pyramid, SIZE)
+    picks = torch.arange(count, device=device)
+    fast = embedding.at(pyramid, *locate(grids, picks))
+    for windows in fast, embedding.of_windows(gather_windows(pyramid, SIZE, picks)).to(fast):
+        assert_same_bytes(respond(windows, (255 * elements).to(fast)), slow)
 
 
 def slow_pool(pyramid, responses, box, regions):
@@ -117,20 +114,21 @@ def test_pooling_matches_loop(pyramid, embedding, elements, regions, count, devi
     assert not fast[2:3].any()
 
 
-def test_triton_kernel_in_the_interpreter(pyramid, embedding, elements, tmp_path):
-    pytest.importorskip("triton")
+def test_triton_responds_and_pools_as_the_cpu_does(pyramid, embedding, elements, triton_device):
+    from detect.midlevel import kernels_triton
+
     boxes = torch.tensor([[0.0, 0, 160, 120], [30, 20, 70, 90], [300, 300, 320, 320]])
     pooler = MaxPooler(embedding, elements, 7, 1.5)
     windows, grids, spans = pooler._needed_windows(pyramid, pooler.spans(pyramid, boxes))
-    inputs = respond(windows, elements), grids, spans
-    torch.save((inputs, rectangle_maxima(*inputs)), tmp_path / "case.pt")
-    script = (
-        "import sys, torch; from detect.midlevel.kernels_triton import launch\n"
-        "inputs, expected = torch.load(sys.argv[1]); out = torch.ones_like(expected)\n"
-        "launch(*inputs, out); assert expected.any() and torch.equal(out, expected)"
-    )
-    command = [sys.executable, "-c", script, tmp_path / "case.pt"]
-    subprocess.run(command, env=os.environ | {"TRITON_INTERPRET": "1"}, check=True)
+    inputs = windows.half(), (255 * elements).half()
+    responses = kernels_triton.respond(*(value.to(triton_device) for value in inputs))
+    expected = respond(*(value.float() for value in inputs))
+    np.testing.assert_allclose(responses.cpu().int(), expected.int(), atol=1)
+    counts = grids.prod(1, keepdim=True)
+    places = torch.cat([counts.cumsum(0) - counts, grids], 1), spans
+    fast = kernels_triton.rectangle_maxima(responses, *(v.to(triton_device) for v in places))
+    assert fast.any()
+    assert torch.equal(fast.cpu(), rectangle_maxima(responses.cpu(), grids, spans))
 
 
 @pytest.mark.parametrize("miner", MINERS)
@@ -159,10 +157,12 @@ def test_scaling_folds_into_the_weights(device):
     pooled = torch.randint(256, (40, 12), generator=seeded()).byte().to(device)
     model = Linear(torch.randn(2, 12, generator=seeded()), torch.tensor([0.5, -1])).to(device)
     scaling = Scaling.fit(pooled)
-    assert scaling(pooled).norm(dim=1).mean().item() == pytest.approx(1, abs=1e-4)
-    torch.testing.assert_close(
-        apply(scaling.fold(model), pooled, scaling.floors), model(scaling(pooled))
+    assert scaling(pooled).norm(dim=1).mean().item() == pytest.approx(1, abs=1e-3)
+    folded, atol = (
+        apply(scaling.fold(model), pooled, scaling.floors),
+        1e-5 if pooled.is_cpu else 5e-3,
     )
+    torch.testing.assert_close(folded, model(scaling(pooled)), atol=atol, rtol=0)
 
 
 def test_box_regression_undoes_a_known_shift(device):

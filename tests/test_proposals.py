@@ -5,10 +5,13 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from kornia.color import rgb_to_hsv, rgb_to_lab
+from kornia.filters import gaussian_blur2d, spatial_gradient
 from torchvision.ops import box_iou, masks_to_boxes, nms
 
 from detect.errors import InputError
 from detect.proposals import selective_search
+from detect.proposals.appearance import HALF_CONTRAST, SIGMA, measure
 from detect.proposals.grouping import COLOUR_LENGTH, TEXTURE_LENGTH, Weights, describe, group
 from detect.proposals.ranking import MAX_OVERLAP, _distinct
 from detect.proposals.segmentation import STEPS, segment
@@ -190,3 +193,18 @@ def test_flat_image_is_one_region(value):
 def test_bad_arguments_are_named(arguments, name):
     with pytest.raises(InputError, match=f"^{name} must"):
         selective_search(**arguments)
+
+
+def test_appearance_matches_kornia():
+    image = torch.randint(256, (3, 20, 30), generator=torch.Generator().manual_seed(0)).byte()
+    rgb = gaussian_blur2d(image[None] / 255, 3, (SIGMA, SIGMA), border_type="replicate")[0]
+    hsv = rgb_to_hsv(rgb) * torch.tensor([255 / (2 * np.pi), 255, 255]).view(3, 1, 1)
+    lab = rgb_to_lab(rgb) * torch.tensor([2.55, 2, 2]).view(3, 1, 1) + 128
+    lab[0] -= 127.5
+    slopes = spatial_gradient(lab[None])[0].flatten(0, 1)
+    colours, colour_bins, texture_bins, contrast = measure(image)
+    np.testing.assert_allclose(colours[:3], torch.stack([255 * rgb, hsv, lab]), atol=0.01)
+    magnitude = slopes.norm(dim=0)
+    np.testing.assert_allclose(contrast, magnitude / (magnitude + HALF_CONTRAST), atol=1e-4)
+    assert (colour_bins[0, 1] == 16 + (16 * rgb[1]).int().numpy()).mean() > 0.99
+    assert ((texture_bins % 8 >= 4) == (slopes >= 0).numpy()).mean() > 0.99

@@ -1,6 +1,7 @@
 """The trained detector: match, pool, score, vote, regress, suppress and transfer."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -8,31 +9,36 @@ from torch import Tensor
 from detect.arpool.exemplars import Exemplars
 from detect.arpool.matching import best_matches, size_ratio
 from detect.arpool.pooling import Poolers, pool
-from detect.arpool.rows import score
 from detect.boxes import sides
 from detect.features.layouts import FINE
 from detect.linear import Linear
-from detect.linear.boxes import BoxRegressor
+from detect.linear.boxes import BoxRegressor, move
 from detect.records import concatenate
-from detect.structures import Detections
+from detect.structures import Detections, Regions
 from detect.training.scenes import Scene
-from detect.training.suppression import Suppression
+from detect.training.suppression import Suppression, class_ranks
 from detect.training.trained import Detector
 
 PROMISING_SCORE = 0.35
 
 
 def combine(scores: Tensor, chosen: Tensor, vote: bool) -> tuple[Tensor, Tensor, Tensor]:
-    """Merge the (E, N) scores that a class's exemplars gave to their (E, N) chosen regions.
+    """Merge the (E, N) scores that exemplars gave to their (E, N) chosen regions.
 
     Returns:
         The distinct regions, each one's score, and the exemplar that scored it highest. The
         score is that exemplar's, or with `vote` the mean of all that chose the region.
     """
     regions, which = chosen.unique(return_inverse=True)
-    table = scores.new_full((len(scores), len(regions)), torch.nan).scatter_(1, which, scores)
-    best, exemplars = table.nan_to_num(-torch.inf).max(0)
-    return regions, table.nanmean(0) if vote else best, exemplars
+
+    def merge(values: Tensor, how: str) -> Tensor:
+        merged = values.new_empty(len(regions))
+        return merged.scatter_reduce_(0, which.flatten(), values.flatten(), how, include_self=False)
+
+    best, numbers = merge(scores, "amax"), torch.arange(len(scores), device=scores.device)
+    exemplars = merge(numbers[:, None].where(scores == best[which], len(scores) - 1), "amin")
+    # In float64, so that the order in which a GPU adds does not show.
+    return regions, merge(scores.double(), "mean").float() if vote else best, exemplars
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,42 +61,61 @@ class RegionPoolingDetector(Detector):
     suppression: Suppression
 
     def __call__(self, scene: Scene) -> tuple[Detections, Detections]:
-        poolers, proposals = Poolers(scene), scene.regions().boxes
-        chosen = best_matches(
-            self.exemplars.similarities(poolers, scene.regions()), self.candidates
-        )
-        candidates, finalists = [], []
-        for label in range(len(self.classes)):
-            own = self.exemplars.of_class(label)
-            scores = self._score(poolers, own, proposals[chosen[own]])
-            regions, scores, best = combine(scores, chosen[own], self.vote)
-            boxes, labels = proposals[regions], torch.full_like(regions, label)
-            found = Detections(boxes, scores, labels, self.classes, boxes, own[best])
-            candidates.append(found)
-            # A class that crowds its images needs more than the usual number of boxes.
-            count = max(self.finalists, int((scores > PROMISING_SCORE).sum()))
-            if self.box_regressors:
-                found = found[scores.argsort(descending=True, stable=True)[: 3 * count]]
-                rows = pool(poolers.map, found.boxes, FINE)
-                found = replace(found, boxes=self.box_regressors[label](rows, found.boxes))
-            if self.rescore:
-                found = self._rescore(poolers, own, Suppression(0.8)(found, scene.size)[:count])
-            finalists.append(found)
-        found = self.suppression(concatenate(finalists), scene.size)
+        poolers = Poolers([scene])
+        found = candidates = self._candidates(poolers, scene.regions())
+        # A class that crowds its images needs more than the usual number of boxes.
+        counts = self._count(found, found.scores > PROMISING_SCORE).clamp(min=self.finalists)
+        if self.box_regressors:
+            found = found[found.scores.argsort(descending=True, stable=True)]
+            found = self._regress(poolers, found[class_ranks(found) < 3 * counts[found.labels]])
+        if self.rescore:
+            found = Suppression(0.8)(found, scene.size)
+            found = self._rescore(poolers, found[class_ranks(found) < counts[found.labels]])
+        found = self.suppression(found, scene.size)
         if self.transfer == "pose":
             found = self._by_pose(poolers, found)
-        return self.exemplars.portraits.transfer(found), concatenate(candidates)
+        return self.exemplars.portraits.transfer(found), candidates
 
-    def _score(self, poolers: Poolers, own: Tensor, boxes: Tensor) -> Tensor:
-        """(E, N) the scores that E exemplars give to their (E, N, 4) boxes."""
-        return score(poolers.parts(boxes, self.exemplars.layouts[own]), self.svrs[own])
+    def _count(self, found: Detections, counted: Tensor) -> Tensor:
+        """(C,) how many boxes of each class are counted."""
+        return found.labels.new_zeros(len(self.classes)).index_add_(0, found.labels, counted.long())
 
-    def _rescore(self, poolers: Poolers, own: Tensor, found: Detections) -> Detections:
-        """All of the class's exemplars vote on each box, those near its size the most."""
-        scores = self._score(poolers, own, found.boxes.expand(len(own), -1, 4))
-        areas = sides(self.exemplars.boxes[own]).prod(1, keepdim=True)
+    def _candidates(self, poolers: Poolers, regions: Regions) -> Detections:
+        """Each exemplar scores its best matches."""
+        exemplars, count = self.exemplars, max(1, len(regions))
+        chosen = best_matches(exemplars.similarities(poolers, regions), self.candidates)
+        scores = poolers.parts.scores(regions.boxes[chosen], exemplars.layouts, self.svrs)
+        slots, scores, best = combine(scores, chosen + count * exemplars.labels[:, None], self.vote)
+        boxes = regions.boxes[slots % count]
+        return Detections(boxes, scores, slots // count, self.classes, boxes, best)
+
+    @cached_property
+    def _regressors(self) -> Linear:
+        return concatenate(self.box_regressors).linear
+
+    def _regress(self, poolers: Poolers, found: Detections) -> Detections:
+        deltas = self._regressors(pool(poolers.map, found.boxes, FINE)).unflatten(1, (-1, 4))
+        own = deltas[torch.arange(len(found), device=deltas.device), found.labels]
+        return replace(found, boxes=move(found.boxes, own))
+
+    def _rescore(self, poolers: Poolers, found: Detections) -> Detections:
+        """All of a class's exemplars vote on each of its boxes, those near its size the most."""
+        exemplars, ranks = self.exemplars, class_ranks(found)
+        counts = self._count(found, ranks >= 0)
+        table = found.boxes.new_zeros(len(counts), most := int(counts.max()), 4)
+        table[found.labels, ranks] = found.boxes
+        boxes = table[exemplars.labels]
+        scores = boxes.new_zeros(boxes.shape[:2])
+        usual, extra = slice(self.finalists), slice(self.finalists, None)
+        scores[:, usual] = poolers.parts.scores(boxes[:, usual], exemplars.layouts, self.svrs)
+        if most > self.finalists:
+            own = (counts[exemplars.labels] > self.finalists).nonzero()[:, 0]
+            crowded = boxes[own, extra], exemplars.layouts[own], self.svrs[own]
+            scores[own, extra] = poolers.parts.scores(*crowded)
+        areas = sides(exemplars.boxes).prod(1, keepdim=True)
         weights = size_ratio(areas, sides(found.boxes).prod(1)).square()
-        votes = (scores * weights).sum(0) / weights.sum(0)
+        weights *= exemplars.labels[:, None] == found.labels
+        votes = (scores[:, ranks] * weights).sum(0) / weights.sum(0)
         return replace(found, scores=0.3 * found.scores + 0.7 * votes)
 
     def _by_pose(self, poolers: Poolers, found: Detections) -> Detections:

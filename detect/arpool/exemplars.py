@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 import torch.nn.functional as F
@@ -40,14 +41,18 @@ class Exemplars(Record):
     def __len__(self) -> int:
         return len(self.labels)
 
-    def of_class(self, label: int) -> Tensor:
-        return (self.labels == label).nonzero()[:, 0]
+    @cached_property
+    def _edges(self) -> list[int]:
+        return [0, *self.labels.bincount().cumsum(0).tolist()]
+
+    def of_class(self, label: int) -> slice:
+        return slice(self._edges[label], self._edges[label + 1])
 
     def similarities(self, poolers: Poolers, regions: Regions) -> Tensor:
         """(E, R) equation 1 for each proposal."""
         return similarities(poolers.matching, regions, self.appearance, self.areas)
 
-    def likeness(self, poolers: Poolers, boxes: Tensor, which: Tensor | slice) -> Tensor:
+    def likeness(self, poolers: Poolers, boxes: Tensor, which: slice) -> Tensor:
         """(which, n) how much more each box looks like each exemplar than a usual object does."""
         return self.poses[which](pool(poolers.matching, boxes, PYRAMID)).T
 
@@ -95,5 +100,5 @@ def choose_exemplars(similarity: Tensor, count: int | None, preferred: Tensor) -
     chosen = []
     for cost in costs:  # Clusters can be empty, and still no object is chosen twice.
         chosen.append(cost.argmin())
-        costs[:, chosen[-1]] = torch.inf
+        costs.index_fill_(1, chosen[-1], torch.inf)
     return torch.stack(chosen)

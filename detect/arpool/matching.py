@@ -4,11 +4,13 @@ from dataclasses import dataclass
 from typing import Self
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from detect.arpool.pooling import Pooler, pool
+from detect.devices import product, send
 from detect.features.layouts import WHOLE
-from detect.records import Table
+from detect.records import Record, Table
 from detect.structures import Regions
 from detect.training.examples import Truth
 
@@ -24,7 +26,7 @@ def similarities(pooler: Pooler, regions: Regions, appearance: Tensor, areas: Te
         appearance: (E, C) each exemplar's feature z_e. Both z are pooled over the whole box.
         areas: (E,) pixels in each exemplar's mask M_e.
     """
-    alike = (pool(pooler, regions.boxes, WHOLE) @ appearance.T).T.clamp(min=0)
+    alike = product(pool(pooler, regions.boxes, WHOLE), appearance.T).T.clamp(min=0)
     return alike * size_ratio(areas[:, None], regions.areas)
 
 
@@ -34,48 +36,53 @@ def best_matches(similarity: Tensor, count: int) -> Tensor:
 
 
 @dataclass(frozen=True, eq=False)
-class Matches(Table):
-    """The training boxes that one image gives the E exemplars of one class."""
+class Samples(Table):
+    """The n training boxes that an image with a class gives each of that class's E exemplars."""
 
     boxes: Tensor
-    """(E, n, 4) any extras, then the best matches. n is 0 if the image lacks the class."""
+    """(n, E, 4) any extras, then the best matches."""
     ious: Tensor
-    """(E, n) with the best object."""
+    """(n, E) with the best object."""
     owners: Tensor
-    """(E, n) that object."""
+    """(n, E) that object."""
     sure: Tensor
-    """(E, n) false where a box may show a difficult object."""
-    outside: Tensor
-    """(E, N, 4) the best matches that lie off all objects of the class."""
+    """(n, E) false where a box may show a difficult object."""
 
     @classmethod
-    def find(
-        cls, similarity: Tensor, proposals: Tensor, truth: Truth, count: int, extras: Tensor
-    ) -> Self:
-        """The best `count` matches by (E, R) similarity, after each exemplar's (E, m, 4) extras."""
-        best = proposals[best_matches(similarity, count if len(truth.boxes) else 0)]
-        boxes = torch.cat([extras, best], 1)
-        flat = boxes.flatten(0, 1)
-        ious, owners = (values.view(boxes.shape[:2]) for values in truth.overlap(flat))
-        sure = ~truth.unsure(flat).view_as(ious)
-        free = (truth.overlap(proposals)[0] < 0.1) & ~truth.unsure(proposals)
-        return cls(
-            boxes, ious, owners, sure, proposals[free][best_matches(similarity[:, free], count)]
-        )
+    def of(cls, boxes: Tensor, truth: Truth, label: int) -> Self:
+        """Judge (E, n, 4) boxes."""
+        flat, own = boxes.flatten(0, 1), truth.of_class(label)
+        ious, owners = own.overlap(flat)
+        judged = (v.view(boxes.shape[:2]).T for v in (ious, owners, ~own.unsure(flat, ious)))
+        return cls(boxes.transpose(0, 1), *judged)
+
+
+@dataclass(frozen=True, eq=False)
+class Matches(Record):
+    """What one image gives the exemplars to learn from."""
+
+    samples: dict[int, Samples]
+    """For each class that it shows."""
+    outside: Tensor
+    """(E, N) int16: each exemplar's best proposals off all objects of its class, or -1."""
+
+
+def best_outside(similarity: Tensor, free: Tensor, count: int) -> Tensor:
+    """`Matches.outside`, from the (E, R) similarity and whether proposals are off the objects."""
+    best = best_matches(similarity.where(free, -1), count)
+    return F.pad(best.where(free.gather(1, best), -1), (0, count - best.shape[1]), value=-1).short()
 
 
 def around_objects(
-    proposals: Tensor, truth: Truth, exemplars: int, count: int, random: torch.Generator
+    ious: Tensor, owners: Tensor, exemplars: int, count: int, random: torch.Generator
 ) -> Tensor:
-    """(exemplars, up to count, 4) random proposals on objects, whatever their size or look.
+    """(exemplars, up to count) random proposals on objects, whatever their size or look.
 
-    Each object has equal odds, and within one the odds are the square of the IoU.
+    Each object has equal odds, and within one the odds are the square of the (R,) IoU.
     """
-    ious, owners = truth.overlap(proposals)
-    near = ious > 0.25
+    if not count or not len(near := (ious > 0.25).nonzero()[:, 0]):
+        return owners.new_zeros(exemplars, 0)
     odds, owners = ious[near].square().cpu(), owners[near].cpu()
-    if not (count and len(odds)):
-        return proposals.new_zeros(exemplars, 0, 4)
     odds /= owners.bincount(odds)[owners]
     picks = odds.expand(exemplars, -1).multinomial(min(count, len(odds)), generator=random)
-    return proposals[near][picks]
+    return near[send(picks, near.device)]

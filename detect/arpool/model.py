@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 
 import torch
 import torch.nn.functional as F
@@ -10,16 +11,16 @@ from torch import Tensor
 
 from detect.arpool.detector import RegionPoolingDetector
 from detect.arpool.exemplars import Exemplars, choose_exemplars
-from detect.arpool.matching import Matches, around_objects
+from detect.arpool.matching import Matches, Samples, around_objects, best_matches, best_outside
 from detect.arpool.parts import crop, discover_parts
-from detect.arpool.pooling import Poolers, map_pooler, pool
-from detect.arpool.rows import stack
-from detect.arpool.svr import MOST_MATCHES, SvrTrainer
+from detect.arpool.pooling import Poolers, map_pooler, pool, pool_each
+from detect.arpool.svr import MOST_HARD_NEGATIVES, MOST_MATCHES, SvrTrainer
 from detect.arpool.transfer import Portraits, union
 from detect.boxes import mirror, sides
 from detect.errors import InputError, check_choice, check_count, check_flag, check_number
 from detect.features import Backbone, Extractor, Fc7, Sift, layouts
 from detect.linear import Linear
+from detect.linear.blockwise import BLOCK_ROWS
 from detect.linear.boxes import BoxRegressor
 from detect.records import concatenate
 from detect.structures import Dataset
@@ -139,6 +140,7 @@ class RegionPooling(Method):
             len(exemplars),
             (parts, matches, self.C, self.epsilon, self.mirror, self.likeness),
             self.groups(data, exemplars),
+            threaded=not self.memory,  # One group fills a GPU.
         )
         regressors = self.stage(
             "box regression",
@@ -173,13 +175,9 @@ class RegionPooling(Method):
         most = max(MOST_CLUSTERED, 0 if isinstance(count, str) else count)
         kept = sample(len(objects), most, generator(self.seed, label)).sort().values
         objects = [objects[index] for index in kept.tolist()]
-        boxes = torch.stack([data.boxes(image)[number] for image, number in objects])
-        pyramids = torch.cat(
-            [
-                pool(map_pooler(data.scene(image), -1), box[None], layouts.PYRAMID).to_dense()
-                for (image, _), box in zip(objects, boxes)
-            ]
-        )
+        boxes = [data.boxes(image, [number]) for image, number in objects]
+        scenes = (data.scene(image) for image, _ in objects)
+        pyramids = pool_each(scenes, boxes, layouts.PYRAMID, -1).to_dense().float()
         similarity = (pyramids @ pyramids.T).clamp(min=0)
         points = torch.tensor(
             [data.dataset[i].keypoints[n, :, 2].count_nonzero() for i, n in objects]
@@ -199,10 +197,14 @@ class RegionPooling(Method):
         self, data: TrainingSet, image: int, number: int, mean: float, spread: float
     ) -> Exemplars:
         """Discover one exemplar's parts, and record what matching and transfer need."""
-        scene, box, labelled = data.scene(image), data.boxes(image)[number], data.dataset[image]
+        scene, box, labelled = (
+            data.scene(image),
+            data.boxes(image, [number])[0],
+            data.dataset[image],
+        )
         parts = discover_parts(scene.regions(), box, self.L, self.part_overlap)
         appearance, pyramid = (
-            pool(map_pooler(scene, -1), box[None], layout).to_dense()
+            pool(map_pooler([scene], -1), box[None], layout).to_dense().float()
             for layout in (layouts.WHOLE, layouts.PYRAMID)
         )
         return Exemplars(
@@ -225,21 +227,26 @@ class RegionPooling(Method):
         masks = layouts.PYRAMID if self.pooling == "spm" else _padded(masks[: self.L], self.L)
         return torch.cat([masks, layouts.CONTEXT]) if self.context else masks
 
-    def match(self, data: TrainingSet, exemplars: Exemplars, index: int) -> list[Matches]:
-        """For each class, the boxes that one image gives its exemplars to learn from."""
-        scene, random, matches = data.scene(index), generator(self.seed, "near", index), []
-        similarity, boxes = (
-            exemplars.similarities(Poolers(scene), scene.regions()),
-            scene.regions().boxes,
+    def match(self, data: TrainingSet, exemplars: Exemplars, index: int) -> Matches:
+        scene, truth, random = (
+            data.scene(index),
+            data.truth(index),
+            generator(self.seed, "near", index),
         )
-        for label in range(len(data.classes)):
-            own, truth = similarity[exemplars.of_class(label)], data.truth(index, label)
-            near = around_objects(boxes, truth, len(own), self.setting("near_misses"), random)
-            true = truth.boxes[: MOST_TRUE_BOXES * self.true_boxes].expand(len(own), -1, 4)
-            matches.append(
-                Matches.find(own, boxes, truth, self.N_train, torch.cat([near, true], 1))
+        similarity = exemplars.similarities(Poolers([scene]), scene.regions())
+        proposals, labels, samples = scene.regions().boxes, data.labels[index], {}
+        ious, owners = truth.overlap(proposals)
+        for label in sorted(set(labels.values())):
+            best = best_matches(similarity[exemplars.of_class(label)], self.N_train)
+            near = around_objects(
+                ious[:, label], owners[:, label], len(best), self.setting("near_misses"), random
             )
-        return matches
+            numbers = [number for number, own in labels.items() if own == label]
+            true = data.boxes(index, numbers[: MOST_TRUE_BOXES * self.true_boxes])
+            boxes = proposals[near], true.expand(len(best), -1, 4), proposals[best]
+            samples[label] = Samples.of(torch.cat(boxes, 1), truth, label)
+        free = (ious < 0.1) & ~truth.unsure(proposals, ious)
+        return Matches(samples, best_outside(similarity, free.T[exemplars.labels], self.N_train))
 
     def positive_images(self, data: TrainingSet, label: int) -> list[int]:
         images = data.images_with(label)
@@ -248,43 +255,42 @@ class RegionPooling(Method):
 
     def groups(self, data: TrainingSet, exemplars: Exemplars) -> list[list[int]]:
         """Split each class's exemplars into groups whose training rows fit in memory."""
-        per_part = exemplars.appearance.shape[1]
-        if isinstance(self.features, Sift | Fc7):  # A SIFT part has about 600 words, with indices.
-            per_part = 1200 if isinstance(self.features, Sift) else 4096
-        room = 2**31
-        if data.device.type == "cuda":
-            room = torch.cuda.mem_get_info(data.device)[1] // (2 * self.workers)
+        per_part = 4096 if isinstance(self.features, Fc7) else exemplars.appearance.shape[1]
+        if self.memory:  # Dense float16, and the solver's Gram matrices.
+            room, row = self.memory // 2, 2 * per_part * exemplars.layouts.shape[1] + 4 * BLOCK_ROWS
+        else:  # A sparse SIFT part has about 600 words, with indices, and is copied once.
+            per_part = 2400 if isinstance(self.features, Sift) else per_part
+            room, row = 2**31, 4 * per_part * exemplars.layouts.shape[1]
+        each = 1.5 * (self.N_train + self.setting("near_misses") + MOST_TRUE_BOXES)
         groups = []
         for label in range(len(data.classes)):
-            rows = 2 * self.N_train * len(self.positive_images(data, label))
-            size = max(1, room // (2 * 4 * rows * per_part * exemplars.layouts.shape[1]))
-            own = exemplars.of_class(label)
-            groups += [group.tolist() for group in own.tensor_split(math.ceil(len(own) / size))]
+            rows = each * len(self.positive_images(data, label)) + MOST_HARD_NEGATIVES
+            own = torch.arange(len(exemplars))[exemplars.of_class(label)]
+            count = math.ceil(len(own) / max(1, room // (rows * row)))
+            groups += [group.tolist() for group in own.tensor_split(count)]
         return groups
 
     def train_svrs(
         self,
         data: TrainingSet,
         exemplars: Exemplars,
-        matches: Stage[list[Matches]],
+        matches: Stage[Matches],
         group: list[int],
     ) -> list[tuple[Linear, Linear]]:
         """Each exemplar's SVR, and its probe."""
         settings = self.C, self.epsilon, self.mirror, self.likeness
+        label = int(exemplars.labels[group[0]])
         trainer = SvrTrainer(
-            data, matches, exemplars, torch.tensor(group, device=data.device), *settings
+            data, matches, exemplars, label, slice(group[0], group[-1] + 1), *settings
         )
-        images = self.positive_images(data, trainer.label), data.background_images(trainer.label)
-        final, probe = trainer.train(*images)
-        return [(final[row], probe[row]) for row in range(len(group))]
+        svrs = trainer.train(self.positive_images(data, label), data.background_images(label))
+        return [(svrs[2 * row], svrs[2 * row + 1]) for row in range(len(group))]
 
     def train_box_regressor(self, data: TrainingSet, label: int) -> BoxRegressor:
-        rows, pairs = [], []
-        most = max(1, MOST_REGRESSION_ROWS // (2 * len(data.objects[label])))
-        for index in self.positive_images(data, label):
-            scene, pair = data.scene(index), torch.stack(data.near_misses(index, label, most))
-            for view, boxes in (scene, pair), (scene.mirrored(), mirror(pair, scene.size[1])):
-                rows.append(pool(map_pooler(view), boxes[0], layouts.FINE))
-                pairs.append(boxes)
+        images = self.positive_images(data, label)
+        pairs = [torch.stack(data.near_misses(i, MOST_REGRESSION_ROWS // 2, label)) for i in images]
+        pairs += [mirror(pair, data.scene(i).size[1]) for i, pair in zip(images, pairs)]
+        scenes = chain(map(data.scene, images), (data.scene(i).mirrored() for i in images))
+        rows = pool_each(scenes, [pair[0] for pair in pairs], layouts.FINE)
         proposals, truths = torch.cat(pairs, 1)
-        return BoxRegressor.fit(stack(rows), proposals, truths, self.box_penalty)
+        return BoxRegressor.fit(rows, proposals, truths, self.box_penalty)

@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from detect.devices import chunk_size
 from detect.structures import Regions
 
 MASK_CELLS = 48
@@ -25,6 +26,12 @@ def over_box(masks: Tensor, box: Tensor) -> Tensor:
     return F.adaptive_avg_pool2d(crop(masks, box).float(), MASK_CELLS) >= 0.5
 
 
+def _apart(masks: Tensor, parts: Tensor, overlap: float) -> Tensor:
+    """Whether each mask's IoU with every part is at most `overlap`."""
+    shared, joint = (masks[:, None] & parts).sum((2, 3)), (masks[:, None] | parts).sum((2, 3))
+    return (shared <= overlap * joint).all(1)
+
+
 def discover_parts(regions: Regions, box: Tensor, most: int, overlap: float) -> Tensor:
     """The largest regions inside a box, as (P, 48, 48) masks over it. P can be 0.
 
@@ -35,11 +42,12 @@ def discover_parts(regions: Regions, box: Tensor, most: int, overlap: float) -> 
     regions = regions[(beyond <= SLACK_PX).all(1) & (regions.areas >= SMALLEST_PART_PX)]
     order = regions.areas.argsort(descending=True, stable=True)
     parts = box.new_zeros(0, MASK_CELLS, MASK_CELLS, dtype=torch.bool)
-    for start in range(0, len(order), 16):
-        for mask in over_box(regions[order[start : start + 16]].masks(), box):
-            if len(parts) == most:
-                return parts
-            shared, joint = (parts & mask).sum((1, 2)), (parts | mask).sum((1, 2))
-            if mask.any() and (shared <= overlap * joint).all():
-                parts = torch.cat([parts, mask[None]])
+    for some in order.split(chunk_size(box.device, 4 * math.prod(regions.size), 2**23)):
+        if len(parts) == most or not len(some):
+            break
+        masks = over_box(regions[some].masks(), box)
+        masks = masks[masks.any((1, 2)) & _apart(masks, parts, overlap)]
+        while len(masks) and len(parts) < most:
+            parts, masks = torch.cat([parts, masks[:1]]), masks[1:]
+            masks = masks[_apart(masks, parts[-1:], overlap)]
     return parts

@@ -3,33 +3,75 @@
 This is the only place where the kind of feature shows. Sparse codes take a maximum, dense maps
 an average, and fc7 a part's box. A pooler takes the (E, N, 4) boxes and (E, P, 18, 18) layouts of
 E exemplars. It gives each exemplar N rows that join the P parts and have unit length.
+
+On a GPU, a pooler can hold several images. Each owns an equal run of the N boxes.
 """
 
-from collections.abc import Callable
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from itertools import islice
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
-from detect.arpool.rows import Rows
+from detect.arpool.rows import Rows, score, stack
 from detect.arpool.sparse import max_pool
 from detect.boxes import around, centres, enlarge, place, sides
+from detect.devices import chunk_size, product, row_dtype, send
 from detect.features import Fc7, FeatureMap, Sift
-from detect.features.averages import MapPooler, join
-from detect.features.layouts import REACH, bounds
+from detect.features.averages import MapPooler
+from detect.features.layouts import REACH, bounds, sent
+from detect.features.maps import to_own_cells
+from detect.linear import Linear
 from detect.training.scenes import Scene
 
-Pooler = Callable[[Tensor, Tensor], Rows]
+MOST_IMAGES = 32
 
 
-class CodePooler:
+def images_at_once(device: torch.device, values_each: int) -> int:
+    """How many images a pooler should hold, if each gives so many values."""
+    return min(MOST_IMAGES, chunk_size(device, values_each // 2, 0))
+
+
+class Pooler:
+    def __call__(self, boxes: Tensor, layouts: Tensor) -> Rows:
+        raise NotImplementedError
+
+    def scores(self, boxes: Tensor, layouts: Tensor, models: Linear) -> Tensor:
+        """(E, N) the scores of each exemplar's rows under its own model."""
+        step = chunk_size(boxes.device, boxes.shape[1] * models.weight.shape[1], 2**22)
+        groups = (slice(start, start + step) for start in range(0, len(boxes), step))
+        return torch.cat([score(self(boxes[own], layouts[own]), models[own]) for own in groups])
+
+
+class AveragePooler(MapPooler, Pooler):
+    pass
+
+
+class CodePooler(Pooler):
     """Each word's highest weight among the descriptors that are centred under a part."""
 
-    def __init__(self, codes: FeatureMap, words: int) -> None:
-        self.codes, self.words = codes, words
+    def __init__(self, maps: Sequence[FeatureMap], words: int) -> None:
+        self.maps, self.words, self.sorted = maps, words, None
+        if not maps[0].values.is_cpu:
+            from detect.arpool.sparse_triton import SortedCodes  # Triton comes only with CUDA.
+
+            self.sorted = SortedCodes(maps, words)
 
     def __call__(self, boxes: Tensor, layouts: Tensor) -> Rows:
-        frames = self.codes.to_cells(enlarge(boxes, REACH))
-        return [max_pool(self.codes, self.words, *pair) for pair in zip(frames, layouts)]
+        frames = to_own_cells(enlarge(boxes, REACH), self.maps)
+        if self.sorted:
+            return self.sorted.rows(frames, layouts)
+        (codes,) = self.maps
+        return [max_pool(codes, self.words, *pair) for pair in zip(frames[:, 0], layouts)]
+
+    def scores(self, boxes: Tensor, layouts: Tensor, models: Linear) -> Tensor:
+        if not self.sorted:
+            return super().scores(boxes, layouts, models)
+        frames = to_own_cells(enlarge(boxes, REACH), self.maps)
+        return self.sorted.scores(frames, layouts, models.weight) + models.bias[:, None]
 
 
 def snap(boxes: Tensor) -> Tensor:
@@ -38,51 +80,105 @@ def snap(boxes: Tensor) -> Tensor:
     return around((centres(boxes) / size * 3).round() * size / 3, size)
 
 
-class Fc7Pooler:
-    """The fc7 of each part's box. It runs once for each distinct box of the image."""
+class Fc7Pooler(Pooler):
+    """The fc7 of each part's box. It runs once for each distinct box of a call."""
 
-    def __init__(self, scene: Scene, fc7: Fc7) -> None:
-        self.scene, self.fc7 = scene, fc7
-        self.known: dict[tuple[float, ...], Tensor] = {}
+    def __init__(self, scenes: Sequence[Scene], fc7: Fc7) -> None:
+        self.scenes, self.fc7 = scenes, fc7
+        self._pooled = None if fc7.warp else fc7.over([scene.pyramid()[0] for scene in scenes])
 
-    def _describe(self, boxes: Tensor) -> Tensor:
-        if self.fc7.warp:
-            return torch.cat([self.fc7.warped(self.scene.image(), few) for few in boxes.split(8)])
-        conv5 = self.scene.pyramid()[0]
-        return torch.cat([self.fc7.pooled(conv5, some) for some in boxes.split(1024)])
-
-    def __call__(self, boxes: Tensor, layouts: Tensor) -> Rows:
-        part_boxes = place(bounds(layouts)[:, None], boxes[:, :, None])  # (E, N, P, 4)
-        present = (sides(part_boxes) > 0).all(3)
-        wanted = part_boxes[present] if self.fc7.warp else snap(part_boxes[present])
-        distinct, which = wanted.unique(dim=0, return_inverse=True)
-        keys = [tuple(box) for box in distinct.tolist()]
-        if new := [key for key in keys if key not in self.known]:
-            self.known.update(zip(new, self._describe(boxes.new_tensor(new))))
-        table = torch.stack([boxes.new_zeros(4096), *(self.known[key] for key in keys)])
-        return join(
-            table[torch.zeros_like(present, dtype=torch.int64).masked_scatter(present, which + 1)]
+    def _describe(self, boxes: Tensor, images: Tensor) -> Iterable[Tensor]:
+        if self._pooled:
+            step = chunk_size(boxes.device, 2**15, 2**25)
+            return map(self._pooled, boxes.split(step), images.split(step))
+        return (
+            self.fc7.warped(scene.image(), few)
+            for image, scene in enumerate(self.scenes)
+            for few in boxes[images == image].split(chunk_size(boxes.device, 2**22, 2**25))
         )
 
+    def _look_up(self, boxes: Tensor, layouts: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Unit fc7 vectors, each part's (E, N, P) row of them, and each join's (E, N, 1) scale."""
+        parts = place(bounds(layouts)[:, None], boxes[:, :, None])
+        present = (sides(parts) > 0).all(3).nonzero(as_tuple=True)
+        wanted = parts[present].round() if self.fc7.warp else snap(parts[present])
+        keys = images = present[1] // max(1, boxes.shape[1] // len(self.scenes))
+        for edge in (wanted.round().long() & 2**14 - 1).unbind(1):
+            keys = keys << 14 | edge
+        distinct, which = keys.unique(return_inverse=True)
+        first = torch.empty_like(distinct).scatter_(
+            0, which, torch.arange(len(keys), device=keys.device)
+        )
+        described = self._describe(wanted[first], images[first]) if len(first) else []
+        dtype = row_dtype(boxes.device)
+        table = [
+            boxes.new_zeros(1, 4096, dtype=dtype),
+            *(F.normalize(v).to(dtype) for v in described),
+        ]
+        rows = which.new_zeros(parts.shape[:3]).index_put_(present, which + 1)
+        return torch.cat(table), rows, rows.count_nonzero(2).clamp(min=1).rsqrt()[..., None]
 
-def map_pooler(scene: Scene, extractor: int = 0) -> Pooler:
-    """Pools a map itself. That is cheap enough for matching and for box regression."""
-    features, level = scene.extractors[extractor], scene.pyramid(extractor)[0]
+    def __call__(self, boxes: Tensor, layouts: Tensor) -> Rows:
+        table, rows, scales = self._look_up(boxes, layouts)
+        return F.embedding(rows, table).flatten(2).mul_(scales.to(table.dtype))
+
+    def scores(self, boxes: Tensor, layouts: Tensor, models: Linear) -> Tensor:
+        """Many parts share a box, so all weights meet all distinct boxes in one product."""
+        table, rows, scales = self._look_up(boxes, layouts)
+        step = chunk_size(boxes.device, layouts.shape[1] * len(table), 2**24)
+        terms = [
+            product(weights.reshape(-1, 4096), table.T)
+            .unflatten(0, (len(own), -1))
+            .gather(2, own.mT)
+            for weights, own in zip(models.weight.split(step), rows.split(step))
+        ]
+        return torch.cat(terms).sum(1) * scales[..., 0] + models.bias[:, None]
+
+
+def map_pooler(scenes: Sequence[Scene], extractor: int = 0) -> Pooler:
+    """Pools the maps themselves. That is cheap enough for matching and for box regression."""
+    features = scenes[0].extractors[extractor]
+    maps = [scene.pyramid(extractor)[0] for scene in scenes]
     return (
-        CodePooler(level, int(features.words)) if isinstance(features, Sift) else MapPooler(level)
+        CodePooler(maps, int(features.words)) if isinstance(features, Sift) else AveragePooler(maps)
     )
 
 
 class Poolers:
-    """One scene's poolers."""
+    """The poolers of some scenes, each made when it is first needed."""
 
-    def __init__(self, scene: Scene) -> None:
-        features = scene.extractors[0]
-        self.map = map_pooler(scene)
-        self.parts = Fc7Pooler(scene, features) if isinstance(features, Fc7) else self.map
-        self.matching = map_pooler(scene, -1) if len(scene.extractors) > 1 else self.map
+    def __init__(self, scenes: Sequence[Scene]) -> None:
+        self.scenes, self.extractors = scenes, scenes[0].extractors
+
+    @cached_property
+    def map(self) -> Pooler:
+        return map_pooler(self.scenes)
+
+    @cached_property
+    def parts(self) -> Pooler:
+        features = self.extractors[0]
+        return Fc7Pooler(self.scenes, features) if isinstance(features, Fc7) else self.map
+
+    @cached_property
+    def matching(self) -> Pooler:
+        return map_pooler(self.scenes, -1) if len(self.extractors) > 1 else self.map
 
 
 def pool(pooler: Pooler, boxes: Tensor, layout: Tensor) -> Tensor:
-    """(N, D) rows of (N, 4) boxes under one layout."""
-    return pooler(boxes[None], layout[None].to(boxes.device))[0]
+    """(N, D) rows of (N, 4) boxes under one of the fixed layouts."""
+    return pooler(boxes[None], sent(layout, boxes.device))[0]
+
+
+def pool_each(
+    scenes: Iterable[Scene], boxes: list[Tensor], layout: Tensor, extractor: int = 0
+) -> Tensor:
+    """The rows of each scene's own (n, 4) boxes, one scene after another."""
+    pieces, rest, device = [], iter(scenes), boxes[0].device
+    step = images_at_once(device, max(map(len, boxes)) * len(layout) * 4096)
+    for start in range(0, len(boxes), step):
+        some = boxes[start : start + step]
+        padded = pad_sequence(some, batch_first=True)
+        rows = pool(map_pooler(list(islice(rest, step)), extractor), padded.flatten(0, 1), layout)
+        real = [padded.shape[1] * i + n for i, own in enumerate(some) for n in range(len(own))]
+        pieces.append(rows if len(real) == len(rows) else rows[send(real, device)])
+    return stack(pieces)

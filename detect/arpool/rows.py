@@ -1,9 +1,12 @@
 """Pooled rows, dense or sparse alike."""
 
+from typing import cast
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from detect.devices import product
 from detect.linear import Linear
 
 Rows = Tensor | list[Tensor]
@@ -20,7 +23,7 @@ def _csr(lengths: Tensor, columns: list[Tensor], values: list[Tensor], width: in
 def score(rows: Rows, models: Linear) -> Tensor:
     """(E, N) scores of each exemplar's rows under its own model."""
     if isinstance(rows, Tensor):
-        return torch.einsum("end,ed->en", rows, models.weight) + models.bias[:, None]
+        return product(models.weight[:, None], rows.mT)[:, 0] + models.bias[:, None]
     return torch.stack([own @ w for own, w in zip(rows, models.weight)]) + models.bias[:, None]
 
 
@@ -37,9 +40,7 @@ def stack(pieces: list[Tensor]) -> Tensor:
 
 
 def select(rows: Tensor, kept: Tensor) -> Tensor:
-    """The rows of a dense or CSR matrix where `kept` is true."""
-    if not rows.is_sparse_csr:
-        return rows[kept]
+    """The rows of a CSR matrix where `kept` is true."""
     edges = rows.crow_indices().tolist()
     spans = [slice(0, 0), *(slice(edges[i], edges[i + 1]) for i in kept.nonzero()[:, 0].tolist())]
     columns, values = rows.col_indices(), rows.values()
@@ -49,3 +50,42 @@ def select(rows: Tensor, kept: Tensor) -> Tensor:
         [values[span] for span in spans],
         rows.shape[1],
     )
+
+
+class RowStore:
+    """The training rows of E exemplars as they arrive, with some values for each row."""
+
+    def __init__(self, capacity: int) -> None:
+        self.capacity = capacity
+        self._values: Tensor | None = None
+
+    def add(self, rows: Rows, values: Tensor, kept: Tensor, limits: Tensor | int) -> None:
+        """Add the rows that are (E, N) `kept`, with (E, N, V) values, up to each one's limit."""
+        if self._values is None:
+            self.counts = kept.new_zeros(len(kept), 1, dtype=torch.int64)
+            self._values = values.new_zeros(len(kept), self.capacity, values.shape[2])
+            self._rows: Tensor | list[list[Tensor]] = [[] for _ in kept]
+            if isinstance(rows, Tensor):
+                self._rows = rows.new_zeros(len(rows), self.capacity, rows.shape[2])
+        places = self.counts + kept.cumsum(1) - 1
+        kept = kept & (places < limits)
+        source = kept.nonzero(as_tuple=True)
+        target = source[0], places[source]
+        self._values[target] = values[source]
+        self.counts = self.counts + kept.sum(1, keepdim=True)
+        if isinstance(self._rows, Tensor):
+            self._rows[target] = cast(Tensor, rows)[source]
+        else:
+            for pieces, own, wanted in zip(self._rows, rows, kept):
+                pieces.append(own if wanted.all() else select(own, wanted))
+
+    def contents(self) -> tuple[Rows, Rows]:
+        """The rows and their values. Dense ones are padded with zeros."""
+        assert self._values is not None
+        if isinstance(self._rows, Tensor):
+            count = int(self.counts.max())
+            return self._rows[:, :count], self._values[:, :count]
+        for pieces in self._rows:
+            pieces[:] = [stack(pieces)]
+        rows = [pieces[0] for pieces in self._rows]
+        return rows, [values[: len(own)] for values, own in zip(self._values, rows)]

@@ -1,11 +1,10 @@
-"""Max pooling of sparse codes under masks: a Numba kernel for CPUs, and scatters for the rest."""
+"""Max pooling of sparse codes under masks: the kernel for CPUs."""
 
 import warnings
 
 import numba
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from detect.features import FeatureMap
@@ -15,7 +14,7 @@ warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
 
 def _edges(start: Tensor, end: Tensor, cells: int, points: int) -> Tensor:
     """(N, cells + 1) the first point of the map that is centred in or after each layout cell."""
-    lines = start[:, None].lerp(end[:, None], torch.linspace(0, 1, cells + 1, device=start.device))
+    lines = start[:, None].lerp(end[:, None], torch.linspace(0, 1, cells + 1))
     return (lines - 0.5).ceil().clamp(0, points).long()
 
 
@@ -58,10 +57,15 @@ def _pool_rows(
     return starts, columns[:used].copy(), values[:used].copy()  # Views would hold all capacity.
 
 
-def _by_kernel(
-    codes: FeatureMap, vocabulary: int, xs: Tensor, ys: Tensor, layout: Tensor
-) -> Tensor:
+def max_pool(codes: FeatureMap, vocabulary: int, frames: Tensor, layout: Tensor) -> Tensor:
+    """Pool under a (P, S, S) layout stretched over each of (N, 4) frames, given in cells.
+
+    Returns:
+        (N, P × vocabulary) CSR rows of unit length, or zero where the masks hold no code.
+    """
     assert codes.words is not None
+    xs = _edges(frames[:, 0], frames[:, 2], layout.shape[2], codes.values.shape[1])
+    ys = _edges(frames[:, 1], frames[:, 3], layout.shape[1], codes.values.shape[0])
     steps = np.diff(layout.numpy().astype(np.int8), prepend=0, append=0)
     runs = np.column_stack([*np.nonzero(steps > 0), np.nonzero(steps < 0)[2]])
     left, top = xs.numpy() * codes.values.shape[2], ys.numpy()
@@ -81,34 +85,3 @@ def _by_kernel(
     return torch.sparse_csr_tensor(
         starts, columns, values, (len(xs), width), check_invariants=False
     )
-
-
-def _by_scatter(
-    codes: FeatureMap, vocabulary: int, xs: Tensor, ys: Tensor, layout: Tensor
-) -> Tensor:
-    assert codes.words is not None
-
-    def cells(edges: Tensor, points: int) -> Tensor:
-        return (torch.arange(points, device=edges.device)[:, None] >= edges[:, None]).sum(2)
-
-    padded = F.pad(layout, (1, 1, 1, 1))
-    highest = xs.new_zeros(len(xs), len(layout) * vocabulary, dtype=torch.float32)
-    for start in range(0, len(xs), 64):
-        down = cells(ys[start : start + 64], codes.values.shape[0])
-        across = cells(xs[start : start + 64], codes.values.shape[1])
-        part, box, y, x = padded[:, down[:, :, None], across[:, None]].nonzero(as_tuple=True)
-        slots = (((start + box) * len(layout) + part) * vocabulary)[:, None] + codes.words[y, x]
-        weights = codes.values[y, x].float()
-        highest.view(-1).scatter_reduce_(0, slots.flatten(), weights.flatten(), "amax")
-    return F.normalize(highest, dim=1).to_sparse_csr()
-
-
-def max_pool(codes: FeatureMap, vocabulary: int, frames: Tensor, layout: Tensor) -> Tensor:
-    """Pool under a (P, S, S) layout stretched over each of (N, 4) frames, given in cells.
-
-    Returns:
-        (N, P × vocabulary) CSR rows of unit length, or zero where the masks hold no code.
-    """
-    xs = _edges(frames[:, 0], frames[:, 2], layout.shape[2], codes.values.shape[1])
-    ys = _edges(frames[:, 1], frames[:, 3], layout.shape[1], codes.values.shape[0])
-    return (_by_kernel if frames.is_cpu else _by_scatter)(codes, vocabulary, xs, ys, layout)

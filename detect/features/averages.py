@@ -1,12 +1,15 @@
 """Averages of a dense map under the masks of a layout, for many boxes at once."""
 
+from collections.abc import Sequence
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from detect.boxes import enlarge
+from detect.devices import chunk_size, product, row_dtype
 from detect.features.layouts import CELLS, REACH
-from detect.features.maps import FeatureMap
+from detect.features.maps import FeatureMap, pad_and_stack, to_own_cells
 
 
 def balance(parts: Tensor) -> Tensor:
@@ -16,39 +19,67 @@ def balance(parts: Tensor) -> Tensor:
     return (lengths * present.sum(-2, keepdim=True).sqrt()).reciprocal().where(present, 0)
 
 
-def join(parts: Tensor) -> Tensor:
-    """(..., P × C) unit rows. Scales `parts` in place."""
-    return parts.mul_(balance(parts)).flatten(-2)
-
-
 class MapPooler:
     """The direction of a dense map's average under a mask, weighting each cell by its area.
 
-    The sum under a mask is a signed sum of the map's integral image at the mask's corners, and
-    the integral image is bilinear between cells. So a mask costs its corners, not its area.
+    A CPU takes one map, and a GPU several. Each then owns an equal run of the N boxes.
     """
 
-    def __init__(self, dense: FeatureMap) -> None:
-        self.dense = dense
-        integral = F.pad(dense.values.float(), (0, 0, 1, 0, 1, 0)).cumsum_(0).cumsum_(1)
-        self.integral = integral.flatten(0, 1)
+    def __init__(self, maps: Sequence[FeatureMap]) -> None:
+        self.maps = maps
+        self._sums = (_ByCorners if maps[0].values.is_cpu else _ByProducts)(maps)
 
     def __call__(self, boxes: Tensor, layouts: Tensor) -> Tensor:
         """(E, N, P × C) unit rows of (E, N, 4) boxes under (E, P, 18, 18) layouts."""
-        return join(self.sums(boxes, layouts))
+        sums = self.sums(boxes, layouts)
+        rows = sums.new_empty(sums.shape, dtype=row_dtype(sums.device))
+        return torch.mul(sums, balance(sums), out=rows).flatten(3).flatten(1, 2)
 
     def sums(self, boxes: Tensor, layouts: Tensor) -> Tensor:
-        """(E, N, P, C) the map's sum under each mask."""
-        (exemplars, count), parts = boxes.shape[:2], layouts.shape[1]
-        rows, columns, channels = self.dense.values.shape
+        """(E, B, n, P, C) the sum under each mask."""
+        return self._sums(to_own_cells(enlarge(boxes, REACH), self.maps), layouts)
+
+
+class _ByProducts:
+    """Each mask's weight on each cell, times the cells: much arithmetic, but one product."""
+
+    def __init__(self, maps: Sequence[FeatureMap]) -> None:
+        self.values = pad_and_stack([one.values for one in maps], 8)
+
+    def __call__(self, frames: Tensor, layouts: Tensor) -> Tensor:
+        from detect.features.averages_triton import cell_weights  # Triton comes only with CUDA.
+
+        maps, rows, columns, channels = self.values.shape
+        step = chunk_size(frames.device, maps * layouts.shape[:2].numel() * rows * columns, 2**24)
+        pieces = []
+        for some in frames.transpose(0, 1).split(step, 2):
+            weights = cell_weights(some.contiguous(), layouts.contiguous(), rows, columns)
+            sums = product(weights.flatten(4).flatten(1, 3), self.values.flatten(1, 2))
+            pieces.append(sums.view(*weights.shape[:4], channels))
+        return (torch.cat(pieces, 2) if len(pieces) > 1 else pieces[0]).transpose(0, 1)
+
+
+class _ByCorners:
+    """The sum under a mask is a signed sum of the map's integral image at the mask's corners, and
+    the integral image is bilinear between cells. So a mask costs its corners, not its area.
+    """
+
+    def __init__(self, maps: Sequence[FeatureMap]) -> None:
+        (dense,) = maps
+        integral = F.pad(dense.values.float(), (0, 0, 1, 0, 1, 0)).cumsum_(0).cumsum_(1)
+        self.shape, self.integral = dense.values.shape, integral.flatten(0, 1)
+
+    def __call__(self, frames: Tensor, layouts: Tensor) -> Tensor:
+        frames = frames[:, 0].transpose(0, 1)
+        (count, exemplars), parts = frames.shape[:2], layouts.shape[1]
+        rows, columns, channels = self.shape
         signs = F.pad(layouts.float(), (1, 1, 1, 1)).diff(dim=2).diff(dim=3)
         exemplar, part, down, across = corners = signs.nonzero(as_tuple=True)
-        frames = self.dense.to_cells(enlarge(boxes, REACH)).transpose(0, 1)  # (N, E, 4)
 
         def neighbours(axis: int, line: Tensor, cells: int) -> tuple[Tensor, Tensor]:
             """(N, corners) the grid line before each corner, and the way on to the next."""
             start, end = frames[..., axis, None], frames[..., axis + 2, None]
-            steps = torch.linspace(0, 1, CELLS + 1, device=boxes.device)
+            steps = torch.linspace(0, 1, CELLS + 1)
             at = start.lerp(end, steps).clamp(0, cells).flatten(1)[:, exemplar * len(steps) + line]
             before = at.floor().clamp(max=cells - 1)
             return before.int(), at - before
@@ -66,4 +97,4 @@ class MapPooler:
             mode="sum",
             per_sample_weights=torch.stack(shares, 2).flatten(),
         )
-        return sums.view(count, exemplars, parts, channels).transpose(0, 1)
+        return sums.view(count, exemplars, parts, channels).transpose(0, 1)[:, None]

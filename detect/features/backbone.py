@@ -1,20 +1,24 @@
 """The dense map of any timm backbone."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from detect.devices import half_precision
+from detect.devices import constant, half_precision
 from detect.errors import InputError, check_count, check_number
 from detect.features.maps import Extractor, FeatureMap
 from detect.features.weights import load_network, loading
 
 TILE_CELLS, TILE_MARGIN_CELLS = 64, 4
 """Larger maps are computed in tiles, which bounds memory and a transformer's attention."""
+ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+"""Not cuDNN's, which compiles for each size of image."""
 
 
 def _tiles(cells: int) -> list[tuple[int, int, int, int]]:
@@ -72,19 +76,32 @@ class Backbone(Extractor):
 
     def normalise(self, images: Tensor) -> Tensor:
         config = self.network(images.device).pretrained_cfg
-        mean, std = (images.new_tensor(config[key])[:, None, None] for key in ("mean", "std"))
+        statistics = tuple(config["mean"]), tuple(config["std"])
+        mean, std = constant(statistics, images.device, torch.float32)[..., None, None]
         return (images - mean) / std
 
+    def __call__(self, images: Sequence[Tensor]) -> list[list[FeatureMap]]:
+        """Sides become multiples of the stride first, so that more images share a batch."""
+
+        def resized(image: Tensor) -> Tensor:
+            stride = self.stride(self.network(image.device))
+            size = [stride * max(2, round(side * self.zoom / stride)) for side in image.shape[1:]]
+            return F.interpolate(image[None].float(), size, mode="bilinear", antialias=True)[0]
+
+        pyramids = super().__call__([resized(image) for image in images])
+        return [
+            [replace(level, extent=(0, 0, image.shape[2], image.shape[1]))]
+            for (level,), image in zip(pyramids, images)
+        ]
+
     def extract(self, images: Tensor) -> list[list[FeatureMap]]:
-        network = self.network(images.device)
+        network, pixels = self.network(images.device), self.normalise(images)
         stride = self.stride(network)
-        rows, columns = (max(2, round(side * self.zoom / stride)) for side in images.shape[2:])
-        size = (rows * stride, columns * stride)
-        pixels = self.normalise(F.interpolate(images, size, mode="bilinear", antialias=True))
+        rows, columns = (side // stride for side in images.shape[2:])
 
         def tile(ys: tuple[int, ...], xs: tuple[int, ...]) -> Tensor:
             crop = pixels[..., ys[0] * stride : ys[1] * stride, xs[0] * stride : xs[1] * stride]
-            with half_precision(images.device):
+            with half_precision(images.device), sdpa_kernel(ATTENTION):
                 values = self.forward(network, crop).half()
             return values[:, ys[2] - ys[0] : ys[3] - ys[0], xs[2] - xs[0] : xs[3] - xs[0]]
 

@@ -1,6 +1,7 @@
 """VGG's fc7: of boxes, pooled from its convolutional map or warped, or as a dense map."""
 
 import functools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,10 +10,10 @@ import torch.nn.functional as F
 from torch import Tensor
 from torchvision.ops import roi_align
 
-from detect.devices import fast_dtype, half_precision
+from detect.devices import constant, fast_dtype, half_precision, row_dtype
 from detect.errors import InputError, check_count, check_flag
 from detect.features.backbone import Backbone
-from detect.features.maps import FeatureMap
+from detect.features.maps import FeatureMap, pad_and_stack, placement
 from detect.features.subspace import top_directions
 from detect.features.weights import load_network, loading
 
@@ -20,10 +21,25 @@ from detect.features.weights import load_network, loading
 @functools.cache
 def _fast_head(head: Any, rank: int) -> list[Tensor]:
     """fc6 as its truncated SVD and its bias, then fc7 and its bias, in the fastest type."""
-    fc6 = head.fc1.weight.flatten(1)
+    fc6 = head.fc1.weight.permute(0, 2, 3, 1).flatten(1)
     basis = top_directions(fc6.T, rank)
     tensors = basis.T @ fc6, basis, head.fc1.bias, head.fc2.weight.flatten(1), head.fc2.bias
     return [tensor.to(fast_dtype(fc6.device)).contiguous() for tensor in tensors]
+
+
+def _bilinear(boxes: Tensor, last: Tensor) -> tuple[Tensor, Tensor]:
+    """(n, 2, 7, 2) for x then y, the two cells around each of 7 points of a box, and their shares.
+
+    This is `roi_align`'s sampling, but for a map with its channels last, which is far faster.
+    `last` is (n, 2), the last column and row.
+    """
+    steps = (torch.arange(7, device=boxes.device) + 0.5) / 7
+    at, last = boxes[:, :2, None].lerp(boxes[:, 2:, None], steps), last[..., None]
+    on_map = (at >= -1) & (at <= last + 1)
+    at = at.clamp(min=0).minimum(last)
+    before, onward = at.long(), at.frac()
+    lookups = torch.stack([before, (before + 1).minimum(last)], 3)
+    return lookups, torch.stack([1 - onward, onward], 3) * on_map[..., None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,17 +72,33 @@ class Fc7(Backbone):
             return network.features[:-1](pixels).permute(0, 2, 3, 1)
         return network.pre_logits(F.pad(network.features(pixels), (3, 3, 3, 3))).permute(0, 2, 3, 1)
 
-    def pooled(self, conv5: FeatureMap, boxes: Tensor) -> Tensor:
-        """(n, 4096) fc7 of (n, 4) boxes, each resampled from the map to 7×7."""
-        head = self.network(boxes.device).pre_logits
+    def over(self, conv5: Sequence[FeatureMap]) -> Callable[[Tensor, Tensor], Tensor]:
+        """A function from (n, 4) boxes, and the (n,) map that each lies on, to (n, 4096) fc7."""
+        device = conv5[0].values.device
         with loading:
-            down, up, bias6, fc7, bias7 = _fast_head(head, self.rank)
-        values = conv5.values.permute(2, 0, 1)[None].float()
+            down, up, bias6, fc7, bias7 = _fast_head(self.network(device).pre_logits, self.rank)
+        values = pad_and_stack([one.values for one in conv5]).to(row_dtype(device))
         # The network expects pool5, which is the maximum of 2×2 cells.
-        values = F.max_pool2d(values, 2, 1, padding=1)
-        cells = roi_align(values, [conv5.to_cells(boxes) + 0.5], 7, sampling_ratio=1, aligned=True)
-        fc6 = F.linear(F.linear(cells.flatten(1).to(down.dtype), down), up, bias6).relu_()
-        return F.linear(fc6, fc7, bias7).relu_().float()
+        values = F.max_pool2d(values.permute(0, 3, 1, 2), 2, 1, padding=1).permute(0, 2, 3, 1)
+        cells, (origins, scales) = values.flatten(0, 2).contiguous(), placement(conv5)
+        sizes = constant(tuple(tuple(one.values.shape[1::-1]) for one in conv5), device)
+
+        def describe(boxes: Tensor, maps: Tensor) -> Tensor:
+            lookups, shares = _bilinear((boxes - origins[maps]) * scales[maps], sizes[maps])
+            (x, y), (across, along) = lookups.unbind(1), shares.to(cells.dtype).unbind(1)
+            rows = (maps[:, None, None] * values.shape[1] + y) * values.shape[2]
+            grid = F.embedding_bag(
+                (rows[:, :, None, :, None] + x[:, None, :, None]).view(-1, 4),
+                cells,
+                mode="sum",
+                per_sample_weights=(along[:, :, None, :, None] * across[:, None, :, None]).view(
+                    -1, 4
+                ),
+            )
+            fc6 = F.linear(F.linear(grid.view(-1, down.shape[1]).to(down.dtype), down), up, bias6)
+            return F.linear(fc6.relu_(), fc7, bias7).relu_().float()
+
+        return describe
 
     def warped(self, image: Tensor, boxes: Tensor) -> Tensor:
         """(n, 4096) fc7 of boxes stretched to 224 px, of which 16 on each side are context."""

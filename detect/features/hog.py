@@ -7,14 +7,14 @@ from typing import Self
 import torch
 import torch.nn.functional as F
 from kornia.color import rgb_to_lab
-from kornia.filters import spatial_gradient
 from torch import Tensor
 
+from detect.devices import constant
 from detect.errors import check_count, check_number
 from detect.features.maps import Extractor, FeatureMap
 
 CELL_PX = 8
-MIRROR = [*range(9, -1, -1), *range(17, 9, -1), 18, *range(26, 18, -1), 29, 30, 27, 28, 31, 32]
+MIRROR = (*range(9, -1, -1), *range(17, 9, -1), 18, *range(26, 18, -1), 29, 30, 27, 28, 31, 32)
 """The permutation of channels that goes with reversing x."""
 BYTE_SCALE = 400
 """Maps hold each value times this, as a byte."""
@@ -22,7 +22,7 @@ BYTE_SCALE = 400
 
 def _cell_shares(pixels: int, like: Tensor) -> tuple[Tensor, Tensor]:
     """Of the two cells that each pixel votes in: the first plus one, and the second's share."""
-    position = (torch.arange(pixels).to(like) + 0.5) / CELL_PX + 0.5
+    position = (torch.arange(pixels, device=like.device) + 0.5) / CELL_PX + 0.5
     return position.long(), position.frac()
 
 
@@ -37,28 +37,29 @@ def hog(images: Tensor) -> Tensor:
         (B, H/8 - 2, W/8 - 2, 31): the cells at the border are dropped.
     """
     batch, _, height, width = images.shape
-    gradients = spatial_gradient(images, mode="diff", normalized=False)
-    energies = gradients[:, :, 0].square() + gradients[:, :, 1].square()
-    gradient, energy = gradients[:, 0], energies[:, 0]
+    dx = images[..., 1:-1, 2:] - images[..., 1:-1, :-2]
+    dy = images[..., 2:, 1:-1] - images[..., :-2, 1:-1]
+    energies = dx.square().addcmul_(dy, dy)
+    x, y, energy = dx[:, 0], dy[:, 0], energies[:, 0]
     for channel in (1, 2):
         stronger = energies[:, channel] > energy
-        gradient = torch.where(stronger[:, None], gradients[:, channel], gradient)
+        x, y = dx[:, channel].where(stronger, x), dy[:, channel].where(stronger, y)
         energy = torch.maximum(energy, energies[:, channel])
-    magnitude = F.pad(energy[:, 1:-1, 1:-1].sqrt() * 255, (1, 1, 1, 1))
-    direction = (torch.atan2(gradient[:, 1], gradient[:, 0]) * (9 / math.pi)).round_()
+    # Votes are multiples of a power of two, so that their sums are exact in any order.
+    magnitude = energy.sqrt_().mul_(255 * 256).round_().div_(256)
+    direction = torch.atan2(y, x).mul_(9 / math.pi).round_()
     direction = torch.where(direction < 0, direction + 18, direction).long()
 
     # Vote along x into each row of pixels, then share those rows along y.
-    column, right = _cell_shares(width, images)
-    row, lower = _cell_shares(height, images)
-    slots = direction + column * 18
-    lines = images.new_zeros(batch, height, (width // CELL_PX + 2) * 18)
-    lines.scatter_add_(2, slots, magnitude * (1 - right))
-    lines[..., 18:].scatter_add_(2, slots, magnitude * right)
-    cells = images.new_zeros(batch, height // CELL_PX + 2, lines.shape[2])
-    cells.index_add_(1, row, lines * (1 - lower[:, None]))
-    cells.index_add_(1, row + 1, lines * lower[:, None])
-    signed = cells.unflatten(2, (-1, 18))[:, 1:-1, 1:-1]
+    column, right = (values[1:-1] for values in _cell_shares(width, images))
+    slots = direction.add_(column * 18)
+    lines = images.new_zeros(batch, height + CELL_PX, (width // CELL_PX + 2) * 18)
+    inner = lines[:, CELL_PX // 2 + 1 :]
+    inner.scatter_add_(2, slots, magnitude * (1 - right))
+    inner[..., 18:].scatter_add_(2, slots, magnitude.mul_(right))
+    lower = (torch.arange(CELL_PX, device=images.device) + 0.5) / CELL_PX
+    shared = torch.stack([lower, 1 - lower]) @ lines.unflatten(1, (-1, CELL_PX))
+    signed = (shared[:, :-1, 0] + shared[:, 1:, 1]).unflatten(2, (-1, 18))[:, :, 1:-1]
 
     unsigned = signed[..., :9] + signed[..., 9:]
     blocks = F.avg_pool2d(unsigned.square().sum(3), 2, 1, divisor_override=1).add_(1e-4).rsqrt_()
@@ -128,7 +129,7 @@ class Hog(Extractor):
         return [
             [
                 FeatureMap(
-                    image[top + 1 : top + rows + 3, left + 1 : left + columns + 3].clone(),
+                    image[top + 1 : top + rows + 3, left + 1 : left + columns + 3],
                     (
                         -width / columns,
                         -height / rows,
@@ -142,4 +143,5 @@ class Hog(Extractor):
         ]
 
     def mirror(self, level: FeatureMap) -> FeatureMap:
-        return replace(level, values=level.values.flip(1)[..., MIRROR])
+        channels = constant(MIRROR, level.values.device)
+        return replace(level, values=level.values.flip(1)[..., channels])

@@ -4,6 +4,8 @@ A layout is (P, 18, 18) bool. Its middle 12×12 cells stretch over the box, and 
 around them hold its context.
 """
 
+import functools
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -32,6 +34,12 @@ CONTEXT = _cells([0, MARGIN_CELLS, CELLS - MARGIN_CELLS, CELLS])[1::2]
 """A strip above, left of, right of and below the box."""
 FINE = _cells(list(range(0, CELLS + 1, MARGIN_CELLS)))
 """6×6 cells over the box and its context, which tell box regression where the object is."""
+
+
+@functools.cache
+def sent(layout: Tensor, device: torch.device) -> Tensor:
+    """One of the fixed layouts as a batch of one, on a device."""
+    return layout[None].to(device)
 
 
 def from_parts(parts: Tensor) -> Tensor:

@@ -53,7 +53,8 @@ def kmeans(points: Tensor, centres: Tensor, rounds: int, mirror: Tensor | None =
     """
     for _ in range(rounds):
         nearest = nearest_words(points, centres, 1)[:, 0]
-        sums = torch.zeros_like(centres).index_add_(0, nearest, points)
+        # In float64, so that the order in which a GPU adds does not show.
+        sums = torch.zeros_like(centres).double().index_add_(0, nearest, points.double()).float()
         counts = nearest.bincount(minlength=len(centres))[:, None]
         if mirror is not None:
             twins = torch.arange(len(centres), device=points.device) ^ 1

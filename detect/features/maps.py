@@ -7,6 +7,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from detect.devices import constant
 from detect.records import Record
 
 
@@ -23,17 +24,38 @@ class FeatureMap(Record):
 
     def to_cells(self, boxes: Tensor) -> Tensor:
         """Map (..., 4) boxes from pixels to fractional cells. Cell i spans i to i + 1."""
-        x1, y1, x2, y2 = self.extent
-        rows, columns = self.values.shape[:2]
-        scale = boxes.new_tensor([columns / (x2 - x1), rows / (y2 - y1)] * 2)
-        return (boxes - boxes.new_tensor([x1, y1] * 2)) * scale
+        origin, scale = placement([self])
+        return (boxes - origin[0]) * scale[0]
 
     def to_pixels(self, cells: Tensor) -> Tensor:
         """Undo `to_cells`."""
-        x1, y1, x2, y2 = self.extent
-        rows, columns = self.values.shape[:2]
-        scale = cells.new_tensor([(x2 - x1) / columns, (y2 - y1) / rows] * 2)
-        return cells * scale + cells.new_tensor([x1, y1] * 2)
+        origin, scale = placement([self])
+        return cells / scale[0] + origin[0]
+
+
+def placement(maps: Sequence[FeatureMap]) -> tuple[Tensor, ...]:
+    """The (M, 4) origins and scales with which `(box - origin) * scale` is in each map's cells."""
+    origins = tuple(one.extent[:2] * 2 for one in maps)
+    scales = tuple(
+        (one.values.shape[1] / (x2 - x1), one.values.shape[0] / (y2 - y1)) * 2
+        for one, (x1, y1, x2, y2) in ((one, one.extent) for one in maps)
+    )
+    return constant((origins, scales), maps[0].values.device, torch.float32).unbind()
+
+
+def to_own_cells(boxes: Tensor, maps: Sequence[FeatureMap]) -> Tensor:
+    """(E, B, n, 4) in cells, from (E, B × n, 4) boxes of which each map owns a run of n."""
+    origins, scales = placement(maps)
+    return (boxes.unflatten(1, (len(maps), -1)) - origins[:, None]) * scales[:, None]
+
+
+def pad_and_stack(grids: Sequence[Tensor], multiple: int = 1) -> Tensor:
+    """(B, H, W, C) with zeros below and to the right. W is a multiple of `multiple`."""
+    rows, columns = (max(grid.shape[axis] for grid in grids) for axis in (0, 1))
+    stacked = grids[0].new_zeros(len(grids), rows, columns + -columns % multiple, grids[0].shape[2])
+    for place, grid in zip(stacked, grids):
+        place[: grid.shape[0], : grid.shape[1]] = grid
+    return stacked
 
 
 class Extractor(Record):

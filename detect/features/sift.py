@@ -23,9 +23,9 @@ MIN_CONTRAST = 0.002
 
 def _bin_weights(pixels: int, points: int, bin_px: int, like: Tensor) -> Tensor:
     """(points × 4, pixels) share of each pixel in each of the four bins around each grid point."""
-    centres = (torch.arange(points).to(like) + 0.5) * (pixels / points)
-    bins = (centres[:, None] + (torch.arange(4).to(like) - 1.5) * bin_px).flatten()
-    distance = (torch.arange(pixels).to(like) + 0.5 - bins[:, None]).abs()
+    centres = (torch.arange(points, device=like.device) + 0.5) * (pixels / points)
+    bins = (centres[:, None] + (torch.arange(4, device=like.device) - 1.5) * bin_px).flatten()
+    distance = (torch.arange(pixels, device=like.device) + 0.5 - bins[:, None]).abs()
     return (1 - distance / bin_px).clamp_(min=0)
 
 
@@ -102,8 +102,8 @@ class Sift(Extractor):
     def extract(self, images: Tensor) -> list[list[FeatureMap]]:
         assert self.codebook is not None
         descriptors = self.describe(images)
-        textured = descriptors.amax(4) > 0
-        words = textured.new_zeros(*textured.shape, self.neighbours, dtype=torch.int16)
+        textured = (descriptors.amax(4) > 0).nonzero(as_tuple=True)
+        words = images.new_zeros(*descriptors.shape[:4], self.neighbours, dtype=torch.int16)
         values = torch.zeros_like(words, dtype=torch.uint8)
         nearest, weights = encode(descriptors[textured], self.codebook, self.neighbours)
         # Max pooling starts from zero, so negative weights never show.

@@ -22,7 +22,7 @@ FIRST_GOAL = 0.05  # an early exact gap brings back the rows that were shrunk to
 
 def solve(groups: Sequence[Problems], epsilon: float, tolerance: float) -> Linear:
     """Solve all problems of all groups. The result does not depend on the number of threads."""
-    threads = torch.get_num_threads()
+    threads, groups = torch.get_num_threads(), [one for g in groups for one in g.unbatched()]
     jobs = [job for group in groups for job in group.split(threads // len(groups))]
     solve_job = partial(_solve_group, epsilon=epsilon, tolerance=tolerance)
     with ThreadPoolExecutor(threads) as pool:

@@ -27,12 +27,16 @@ from torch import Tensor
 
 @dataclass(frozen=True)
 class Problems:
-    """K problems on the same rows."""
+    """K problems on the same rows, or a batch of G such sets on dense rows."""
 
-    rows: Tensor  # (n, D) float32, dense or CSR, without the constant
-    targets: Tensor  # (K, n) float64, like low and high
+    rows: Tensor  # ([G,] n, D) dense or CSR, without the constant
+    targets: Tensor  # ([G,] K, n) float64, like low and high
     low: Tensor
     high: Tensor
+
+    def unbatched(self) -> list[Self]:
+        fields = self.rows, self.targets, self.low, self.high
+        return [self] if self.rows.ndim == 2 else [type(self)(*one) for one in zip(*fields)]
 
     def split(self, parts: int) -> list[Self]:
         """At most `parts` groups of nearly equal size, in order."""

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
+from detect.devices import product
 from detect.records import Table
 
 
@@ -21,4 +22,4 @@ class Linear(Table):
 
     def __call__(self, rows: Tensor) -> Tensor:
         """The (n, K) scores of (n, D) dense or CSR rows."""
-        return rows @ self.weight.T + self.bias
+        return product(rows, self.weight.T) + self.bias

@@ -5,30 +5,32 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
+from detect.devices import chunk_size, row_dtype
+
 BLOCK_ROWS = 1024
 BLOCK_VALUES = 2**25
 
 
 def check_rows(rows: Tensor, **per_row: Tensor) -> None:
-    """Check the matrix, and that the named tensors are finite, alike and as long as it."""
-    if rows.ndim != 2 or rows.layout not in (torch.strided, torch.sparse_csr):
+    """Check a matrix or a batch, and that the named tensors are finite, alike and as long as it."""
+    if rows.ndim not in (2, 3) or rows.layout not in (torch.strided, torch.sparse_csr):
         raise ValueError(f"rows must be (n, D), dense or CSR; got {rows.shape}, {rows.layout}")
-    if rows.dtype != torch.float32:
-        raise ValueError(f"rows must be float32; got {rows.dtype}")
+    if rows.dtype not in (torch.float32, row_dtype(rows.device)):
+        raise ValueError(f"rows must be float32, or on a GPU float16; got {rows.dtype}")
     shapes = {name: tuple(values.shape) for name, values in per_row.items()}
     for name, values in per_row.items():
-        if values.ndim != 2 or len(values) != len(rows) or len(set(shapes.values())) > 1:
-            raise ValueError(f"expected (n, K) values for n = {len(rows)} rows; got {shapes}")
+        if values.shape[:-1] != rows.shape[:-1] or len(set(shapes.values())) > 1:
+            raise ValueError(f"expected (n, K) values for n = {rows.shape[-2]} rows; got {shapes}")
         if not values.isfinite().all():
             raise ValueError(f"{name} must be finite")
 
 
 def blocks(rows: Tensor, centre: Tensor | None = None) -> Iterator[tuple[slice, Tensor]]:
-    """Yield consecutive spans of the rows with their dense values, less a (D,) `centre`."""
-    step = max(1, min(BLOCK_ROWS, BLOCK_VALUES // max(1, rows.shape[1])))
+    """Yield consecutive spans of the rows as dense float32, less a (D,) `centre`."""
+    step = min(BLOCK_ROWS, chunk_size(rows.device, rows.shape[1], BLOCK_VALUES))
     for start in range(0, len(rows), step):
         span = slice(start, min(start + step, len(rows)))
-        block = _densify(rows, span) if rows.is_sparse_csr else rows[span]
+        block = _densify(rows, span) if rows.is_sparse_csr else rows[span].float()
         yield span, block if centre is None else block - centre
 
 
@@ -43,7 +45,7 @@ def _densify(rows: Tensor, span: slice) -> Tensor:
 
 def combine(rows: Tensor, amounts: Tensor, centre: Tensor | None = None) -> Tensor:
     """The (K, D) sums of the rows, less `centre`, weighted by (K, n) float32 `amounts`."""
-    if centre is None and not rows.is_sparse_csr:
+    if centre is None and rows.dtype == amounts.dtype and not rows.is_sparse_csr:
         return amounts @ rows
     total = amounts.new_zeros(len(amounts), rows.shape[1])
     for span, block in blocks(rows, centre):

@@ -1,11 +1,11 @@
 """Support vector classification and regression, many problems at a time."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import torch
 from torch import Tensor
 
-from detect.linear import coordinate, gradient
+from detect.linear import blockwise, coordinate
 from detect.linear.dual import Problems
 from detect.linear.model import Linear
 from detect.linear.rows import check_rows
@@ -18,7 +18,8 @@ def fit_svm(rows: Tensor, labels: Tensor, costs: Tensor, *, tolerance: float = 1
     This is liblinear's `-s 3 -B 1`: the loss is summed and the bias is regularised.
 
     Args:
-        rows: (n, D) float32, dense or CSR. Columns within a CSR row may be in any order.
+        rows: (n, D) float32, dense or CSR, or on a GPU float16. Columns within a CSR row may be
+            in any order.
         labels: (n, K), each +1 or −1.
         costs: (n, K) C of each row in each problem. Zero leaves the row out.
         tolerance: the relative duality gap at which a problem stops. The objective is then
@@ -34,9 +35,9 @@ def fit_svm(rows: Tensor, labels: Tensor, costs: Tensor, *, tolerance: float = 1
 
 @torch.no_grad()
 def fit_svr(
-    rows: Sequence[Tensor],
-    targets: Sequence[Tensor],
-    costs: Sequence[Tensor],
+    rows: Sequence[Tensor] | Tensor,
+    targets: Sequence[Tensor] | Tensor,
+    costs: Sequence[Tensor] | Tensor,
     epsilon: float,
     *,
     tolerance: float = 1e-3,
@@ -46,9 +47,11 @@ def fit_svr(
     This is liblinear's `-s 13 -B 1`.
 
     Args:
-        rows: K matrices (n, D) as in `fit_svm`, which may differ in n and in layout.
+        rows: K matrices (n, D) as in `fit_svm`, which may differ in n and in layout. A GPU
+            solves them side by side if they come as one (K, n, D) tensor.
         targets: K vectors (n,).
-        costs: K vectors (n,), the C of each row. Zero leaves the row out.
+        costs: K vectors (n,), the C of each row. Zero leaves the row out. With (n, J) costs,
+            each matrix gives J models in turn.
         epsilon: the error that costs nothing.
         tolerance: as in `fit_svm`.
     """
@@ -57,13 +60,18 @@ def fit_svr(
         raise ValueError(f"rows, targets and costs must list the same K > 0 problems; got {counts}")
     if not epsilon >= 0:
         raise ValueError(f"epsilon must be at least zero; got {epsilon}")
+    if len(widths := {x.shape[-1] for x in rows}) > 1:
+        raise ValueError(f"rows must share one D; got {min(widths)} and {max(widths)}")
+    batches: Iterable[tuple[Tensor, Tensor, Tensor]] = zip(rows, targets, costs)
+    if isinstance(rows, Tensor):
+        batches = [(rows, torch.stack(list(targets)), torch.stack(list(costs)))]
     groups = []
-    for x, y, cost in zip(rows, targets, costs):
-        check_rows(x, targets=y.unsqueeze(-1), costs=cost.unsqueeze(-1))
-        if x.shape[1] != rows[0].shape[1]:
-            raise ValueError(f"rows must share one D; got {rows[0].shape[1]} and {x.shape[1]}")
-        high = _checked(cost[None])
-        groups.append(Problems(x, y[None].double(), -high, high))
+    for x, y, cost in batches:
+        cost = cost if cost.ndim > y.ndim else cost[..., None]
+        y = y[..., None].expand(*y.shape, cost.shape[-1])
+        check_rows(x, targets=y, costs=cost)
+        high = _checked(cost.mT)
+        groups.append(Problems(x, y.mT.double(), -high, high))
     return _solve(groups, float(epsilon), tolerance)
 
 
@@ -76,5 +84,5 @@ def _checked(costs: Tensor) -> Tensor:
 def _solve(groups: Sequence[Problems], epsilon: float, tolerance: float) -> Linear:
     if not tolerance > 0:
         raise ValueError(f"tolerance must be above zero; got {tolerance}")
-    solver = coordinate if groups[0].rows.is_cpu else gradient
+    solver = coordinate if groups[0].rows.is_cpu else blockwise
     return solver.solve(groups, epsilon, tolerance)

@@ -13,22 +13,22 @@ import torch
 from torch import Tensor
 
 from detect.boxes import place, share_inside
-from detect.devices import fast_dtype
+from detect.devices import chunk_size, fast_dtype, row_dtype
 from detect.features import FeatureMap
 from detect.features.averages import MapPooler, balance
-from detect.features.layouts import CONTEXT, bounds, box_grid
+from detect.features.layouts import CONTEXT, bounds, box_grid, sent
 from detect.features.subspace import top_directions
 from detect.midlevel.classifier import Scaling
-from detect.midlevel.embedding import Embedding, window_boxes, window_grid
-from detect.midlevel.pooling import REGION_CELLS
+from detect.midlevel.embedding import Embedding, locate, window_boxes, window_grid, window_grids
+from detect.midlevel.pooling import BANDS, region_cells
 from detect.records import Record
 
 MIXED_CHANNELS = 384
 LAYOUTS = {
     count: torch.stack(
-        [*(box_grid(bands)[cells].any(0) for cells in REGION_CELLS[count]), *CONTEXT]
+        [*(box_grid(bands)[cells].any(0) for cells in region_cells(count)), *CONTEXT]
     )
-    for count, bands in ((5, 2), (7, 3))
+    for count, bands in BANDS.items()
 }
 """The paper's regions on the box, and four strips of context around it."""
 
@@ -66,33 +66,44 @@ class MeanPooler(Record):
         dtype = fast_dtype(self.elements.device)
         return [v.to(dtype).contiguous() for v in (self.elements.T, self.means, self.mixing)]
 
-    def _responses(self, level: FeatureMap, mixed: bool = True) -> MapPooler:
-        responses, (elements, means, mixing) = [], self._fast
-        for windows in self.embedding.of_map(level.values).split(2048):
-            centred = (windows @ elements).relu_().sub_(means)
+    def _responses(self, pyramid: list[FeatureMap], mixed: bool = True) -> MapPooler:
+        responses, (elements, means, mixing), size = [], self._fast, self.embedding.size_cells
+        grids, count = window_grids(pyramid, size)
+        windows = self.embedding.at(
+            pyramid, *locate(grids, torch.arange(count, device=grids.device))
+        )
+        for some in windows.split(max(2048, chunk_size(grids.device, len(means), 0))):
+            centred = (some @ elements).relu_().sub_(means)
             responses.append(centred @ mixing if mixed else centred)
-        rows, columns = window_grid(level, self.embedding.size_cells)
-        inset = (self.embedding.size_cells - 1) / 2  # A window's response belongs at its centre.
-        extent = level.to_pixels(torch.tensor([0.0, 0, columns, rows]) + inset).tolist()
-        return MapPooler(FeatureMap(torch.cat(responses).view(rows, columns, -1), tuple(extent)))
+        (level,) = pyramid
+        rows, columns = window_grid(level, size)
+        # A window's response belongs at its centre.
+        x1, y1, x2, y2 = level.extent
+        x, y = (
+            (size - 1) / 2 * side / cells
+            for side, cells in zip((x2 - x1, y2 - y1), level.values.shape[1::-1])
+        )
+        values = torch.cat(responses).view(rows, columns, -1)
+        return MapPooler([FeatureMap(values, (x1 + x, y1 + y, x2 - x, y2 - y))])
 
     def _layout(self) -> Tensor:
-        return LAYOUTS[self.regions].to(self.elements.device)[None]
+        return sent(LAYOUTS[self.regions], self.elements.device)
 
     def over(self, pyramid: list[FeatureMap]) -> Callable[[Tensor], Tensor]:
         """A function from (R, 4) boxes to (R, (regions + 4) × channels) unit rows."""
-        responses, layout = cache(partial(self._responses, pyramid[0])), self._layout()
+        responses, layout = cache(partial(self._responses, pyramid)), self._layout()
 
         def pool(boxes: Tensor) -> Tensor:
             if not len(boxes) or 0 in window_grid(pyramid[0], self.embedding.size_cells):
-                return boxes.new_zeros(len(boxes), layout.shape[1] * self.mixing.shape[1])
+                width = layout.shape[1] * self.mixing.shape[1]
+                return boxes.new_zeros(len(boxes), width, dtype=row_dtype(boxes.device))
             return responses()(boxes[None], layout)[0]
 
         return pool
 
     def scaling(self, pooled: Tensor) -> Scaling:
         """Rows stay as they are: no value of a unit row is under a floor of -1."""
-        ones = pooled.new_ones(pooled.shape[1])
+        ones = pooled.new_ones(pooled.shape[1], dtype=torch.float32)
         return Scaling(-ones, ones, ones)
 
     def element_weights(self, weights: Tensor) -> Tensor:
@@ -107,7 +118,7 @@ class MeanPooler(Record):
         self, pyramid: list[FeatureMap], box: Tensor, weights: Tensor, floors: Tensor
     ) -> tuple[Tensor, Tensor]:
         """One box's score, without its bias, as (regions + 4, K) terms and a constant."""
-        sums = self._responses(pyramid[0], mixed=False).sums(box[None, None], self._layout())[0, 0]
+        sums = self._responses(pyramid, mixed=False).sums(box[None, None], self._layout())[0, 0, 0]
         unmixed = weights.view(len(sums), -1) @ self.mixing.T
         return sums * balance(sums @ self.mixing) * unmixed, -weights @ floors
 

@@ -6,7 +6,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from detect.devices import chunk_size
+from detect.devices import chunk_size, row_dtype
 from detect.linear import Linear, fit_svm
 from detect.linear.boxes import BoxRegressor
 from detect.records import Record, Table
@@ -65,7 +65,11 @@ class Scaling(Record):
         return cls(floors, gains / length, centres / length)
 
     def __call__(self, pooled: Tensor) -> Tensor:
-        return excess(pooled, self.floors).float().mul_(self.gains).sub_(self.centres)
+        rows = torch.empty_like(pooled, dtype=row_dtype(pooled.device))
+        step = chunk_size(pooled.device, pooled.shape[1], 2**18)
+        for some, out in zip(pooled.split(step), rows.split(step)):
+            torch.addcmul(-self.centres, excess(some, self.floors), self.gains, out=out)
+        return rows
 
     def fold(self, model: Linear) -> Linear:
         """The same function, taking the excess over the floors."""

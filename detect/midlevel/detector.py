@@ -1,6 +1,7 @@
 """The trained detector: pool element responses, classify, regress and suppress."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -11,6 +12,7 @@ from detect.midlevel.averaging import MeanPooler
 from detect.midlevel.classifier import apply
 from detect.midlevel.pictures import Pictures
 from detect.midlevel.pooling import MaxPooler
+from detect.records import concatenate
 from detect.structures import Detections
 from detect.training.scenes import Scene
 from detect.training.suppression import Suppression
@@ -49,19 +51,19 @@ class MidLevelDetector(Detector):
             found = replace(found, scores=scores[:, 0], proposals=found.boxes)
         return self.suppression(found, scene.size), None
 
+    @cached_property
+    def _all_models(self) -> Linear:
+        """The C SVMs, then each class's four outputs of box regression."""
+        return concatenate([self.svms, *(own.linear for own in self.box_regressors)])
+
     def classify(self, pooled: Tensor, boxes: Tensor) -> Detections:
         """Each class's best of (R, 4) proposals, regressed, from their (R, D) pooled responses."""
-        kept = min(len(boxes), max(KEPT_PER_CLASS, len(boxes) // 10))
-        scores, best = apply(self.svms, pooled, self.floors).T.topk(kept)
-        moved = proposals = boxes[best]
+        kept, classes = min(len(boxes), max(KEPT_PER_CLASS, len(boxes) // 10)), len(self.classes)
+        outputs = apply(self._all_models, pooled, self.floors)
+        scores, best = outputs[:, :classes].T.topk(kept)
+        labels = torch.arange(classes, device=boxes.device)[:, None].expand_as(best).flatten()
+        moved = proposals = boxes[best.flatten()]
         if self.box_regressors:
-            moved = torch.stack(
-                [
-                    move(boxes[rows], apply(own.linear, pooled.index_select(0, rows), self.floors))
-                    for own, rows in zip(self.box_regressors, best)
-                ]
-            )
-        labels = torch.arange(len(self.classes), device=boxes.device).repeat_interleave(kept)
-        return Detections(
-            moved.flatten(0, 1), scores.flatten(), labels, self.classes, proposals.flatten(0, 1)
-        )
+            deltas = outputs[:, classes:].unflatten(1, (classes, 4))
+            moved = move(proposals, deltas[best.flatten(), labels])
+        return Detections(moved, scores.flatten(), labels, self.classes, proposals)

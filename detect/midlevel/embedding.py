@@ -1,14 +1,18 @@
 """Windows of a feature map as whitened unit vectors, the space in which elements live."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate
 from typing import Self
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from detect.devices import fast_dtype
+from detect.devices import chunk_size, constant, fast_dtype
 from detect.features import FeatureMap
+from detect.features.maps import placement
 from detect.records import Record
 
 
@@ -18,34 +22,54 @@ def window_grid(level: FeatureMap, size_cells: int) -> tuple[int, int]:
     return max(0, rows - size_cells + 1), max(0, columns - size_cells + 1)
 
 
+def window_grids(pyramid: list[FeatureMap], size_cells: int) -> tuple[Tensor, int]:
+    """(L, 2) each level's `window_grid`, and the number of all windows."""
+    grids = tuple(window_grid(level, size_cells) for level in pyramid)
+    return constant(grids, pyramid[0].values.device), sum(rows * columns for rows, columns in grids)
+
+
+def locate(grids: Tensor, picks: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The level, row and column at positions in (L, 2) grids that are laid end to end."""
+    counts = grids[:, 0] * grids[:, 1]
+    ends = counts.cumsum(0)
+    level = torch.searchsorted(ends, picks, right=True)
+    place, across = picks - (ends - counts)[level], grids[:, 1][level]
+    return level, place // across, place % across
+
+
 def window_boxes(pyramid: list[FeatureMap], size_cells: int) -> tuple[Tensor, Tensor]:
     """The (n, 4) box in pixels and the (n,) level of every window, by level, row and column."""
-    boxes = []
-    for level in pyramid:
-        rows, columns = (
-            torch.arange(n, device=level.values.device) for n in window_grid(level, size_cells)
-        )
-        corners = torch.cartesian_prod(rows, columns).flip(1).float()
-        boxes.append(level.to_pixels(torch.cat([corners, corners + size_cells], 1)))
-    levels = [torch.full_like(some[:, 0], n, dtype=torch.int64) for n, some in enumerate(boxes)]
-    return torch.cat(boxes), torch.cat(levels)
+    (grids, count), (origins, scales) = window_grids(pyramid, size_cells), placement(pyramid)
+    level, row, column = locate(grids, torch.arange(count, device=grids.device))
+    cells = torch.stack([column, row, column + size_cells, row + size_cells], 1)
+    return cells / scales[level] + origins[level], level
+
+
+def cut_windows(
+    pyramid: list[FeatureMap],
+    size_cells: int,
+    level: Tensor,
+    row: Tensor,
+    column: Tensor,
+    step: int,
+) -> Iterator[Tensor]:
+    """The (n, size² × C) cells of the windows at these places, `step` windows at a time."""
+    cells = torch.cat([one.values.reshape(-1) for one in pyramid])
+    shapes = [one.values.shape for one in pyramid]
+    firsts = tuple(accumulate((rows * columns for rows, columns, _ in shapes[:-1]), initial=0))
+    first, width = constant((firsts, tuple(shape[1] for shape in shapes)), cells.device)[:, level]
+    steps = torch.arange(size_cells, device=cells.device)
+    starts = (first + row * width + column)[:, None] + steps * width[:, None]
+    channels = shapes[0][2]
+    lines = cells.unfold(0, min(size_cells * channels, len(cells)), channels).contiguous()
+    for some in starts.split(step):
+        yield lines.index_select(0, some.flatten()).view(len(some), size_cells**2 * channels)
 
 
 def gather_windows(pyramid: list[FeatureMap], size_cells: int, picks: Tensor) -> Tensor:
     """(n, size² × C) the cells of the windows at positions `picks` in `window_boxes`."""
-    cells = torch.cat([level.values.flatten(0, 1) for level in pyramid])
-    grids = picks.new_tensor([(*window_grid(v, size_cells), *v.values.shape[:2]) for v in pyramid])
-    windows, areas = grids[:, 0] * grids[:, 1], grids[:, 2] * grids[:, 3]
-    level = torch.searchsorted(windows.cumsum(0), picks, right=True)
-    place, across, width = (
-        picks - (windows.cumsum(0) - windows)[level],
-        grids[level, 1],
-        grids[level, 3],
-    )
-    first = (areas.cumsum(0) - areas)[level] + place // across * width + place % across
-    steps = torch.arange(size_cells, device=picks.device)
-    index = first[:, None, None] + steps[:, None] * width[:, None, None] + steps
-    return cells[index].flatten(1).float()
+    places = locate(window_grids(pyramid, size_cells)[0], picks)
+    return next(cut_windows(pyramid, size_cells, *places, len(picks) + 1)).float()
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,16 +98,18 @@ class Embedding(Record):
         """(n, D) from the output of `gather_windows`."""
         return F.normalize(F.linear(windows, self.filters.flatten(1), self.offsets), dim=1)
 
-    def of_map(self, cells: Tensor) -> Tensor:
-        """(n, D) of all windows of (H, W, C) cells, row by row: one convolution and a norm.
+    @cached_property
+    def _fast(self) -> list[Tensor]:
+        dtype = fast_dtype(self.filters.device)
+        return [v.to(dtype).contiguous() for v in (self.offsets, self.filters.flatten(1).T)]
 
-        The result is in the device's fastest type.
-        """
-        image, filters, offsets = (
-            tensor.to(fast_dtype(cells.device))
-            for tensor in (cells[None], self.filters, self.offsets)
-        )
-        whitened = F.conv2d(image.permute(0, 3, 1, 2), filters.permute(0, 3, 1, 2), offsets)
-        whitened = whitened[0].permute(1, 2, 0).flatten(0, 1)
+    def at(self, pyramid: list[FeatureMap], level: Tensor, row: Tensor, column: Tensor) -> Tensor:
+        """(n, D) of the windows at these places, in the device's fastest type."""
+        offsets, filters = self._fast
+        whitened = offsets.new_empty(len(level), len(offsets))
+        step = chunk_size(level.device, len(filters), 2**21)
+        pieces = cut_windows(pyramid, self.size_cells, level, row, column, step)
+        for cells, out in zip(pieces, whitened.split(step)):
+            torch.addmm(offsets, cells.to(filters.dtype), filters, out=out)
         lengths = torch.linalg.vector_norm(whitened, dim=1, keepdim=True, dtype=torch.float32)
         return whitened.div_(lengths.clamp(min=1e-9))

@@ -1,7 +1,8 @@
-"""The maximum of responses over rectangles of windows: the hot path, on CPU and on CUDA."""
+"""Responses, and their maximum over rectangles of windows: the hot path, on CPU and on CUDA."""
 
 import numba
 import numpy as np
+import torch
 from torch import Tensor
 
 _u = np.uint64  # Unsigned indices spare Numba a test for negative ones, so that loops vectorise.
@@ -55,25 +56,39 @@ def _pool(tables: np.ndarray, grids: np.ndarray, spans: np.ndarray, out: np.ndar
                             out[box, cell, k] = max(out[box, cell, k], max(upper, lower))
 
 
+def respond(windows: Tensor, elements: Tensor) -> Tensor:
+    """(n, K) bytes: the responses of (K, D) elements of length 255 to (n, D) unit windows."""
+    if not windows.is_cpu:
+        from detect.midlevel import kernels_triton  # Triton comes only with CUDA.
+
+        return kernels_triton.respond(windows, elements)
+    responses = windows.new_empty(len(windows), len(elements), dtype=torch.uint8)
+    columns, step = elements.T.contiguous(), max(1, 2**19 // len(elements))
+    for some, out in zip(windows.split(step), responses.split(step)):
+        out.copy_((some @ columns).clamp_(0, 255))
+    return responses
+
+
 def rectangle_maxima(responses: Tensor, grids: Tensor, spans: Tensor) -> Tensor:
     """Each box's highest response in each cell of a g×g grid, over all levels.
 
     Args:
-        responses: (n, K) uint8, by level, row and column.
-        grids: (L, 3) each level's first window, rows and columns.
+        responses: (n, K) from `respond`, by level, row and column.
+        grids: (L, 2) each level's rows and columns.
         spans: (R, L, 2, g, 2) for x then y, each band's first window and its last plus one.
 
     Returns:
-        (R, g × g, K) uint8, with cells in reading order. An empty cell gives 0.
+        (R, g, g, K) uint8. An empty cell gives 0.
     """
-    out = responses.new_zeros(len(spans), spans.shape[3] ** 2, responses.shape[1])
+    counts, bands = grids.prod(1, keepdim=True), spans.shape[3]
+    grids = torch.cat([counts.cumsum(0) - counts, grids], 1)
     if not responses.is_cpu:
-        from detect.midlevel.kernels_triton import launch  # Triton comes only with CUDA.
+        from detect.midlevel import kernels_triton
 
-        launch(responses, grids, spans, out)
-        return out
+        return kernels_triton.rectangle_maxima(responses, grids, spans)
+    out = responses.new_zeros(len(spans), bands**2, responses.shape[1])
     tables = responses.new_empty(3 if len(spans) > 100 else 1, *responses.shape)
     tables[0] = responses
     _square_maxima(tables.numpy(), grids.numpy())
     _pool(tables.numpy(), grids.numpy(), spans.contiguous().numpy(), out.numpy())
-    return out
+    return out.unflatten(1, (bands, bands))

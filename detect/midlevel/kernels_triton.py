@@ -1,39 +1,78 @@
-"""`rectangle_maxima` on a GPU: one program for each cell of each box and block of elements."""
+"""`respond` and `rectangle_maxima` on a GPU.
 
+Rows of bytes lie in padded storage, so that the kernels move 16 at a time.
+"""
+
+import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
 
-@triton.jit
-def _pool(  # type: ignore[no-untyped-def]  # Triton reads annotations as its own types.
-    responses, grids, spans, out, elements,
-    LEVELS: tl.constexpr, BANDS: tl.constexpr, ELEMENTS: tl.constexpr, WINDOWS: tl.constexpr,
+@triton.jit(do_not_specialize=["count", "elements"])
+def _respond(  # type: ignore[no-untyped-def]  # Triton reads annotations as its own types.
+    windows, filters, out, count, elements, pitch, LENGTH: tl.constexpr, TILE: tl.constexpr
+):  # fmt: skip
+    k = (tl.program_id(0) * TILE + tl.arange(0, TILE))[None, :]
+    n = (tl.program_id(1).to(tl.int64) * TILE + tl.arange(0, TILE))[:, None]
+    total = tl.zeros((TILE, TILE), tl.float32)
+    for start in range(0, LENGTH, 64):
+        d = start + tl.arange(0, 64)
+        left = tl.load(windows + n * LENGTH + d[None, :], (n < count) & (d < LENGTH)[None, :], 0)
+        right = tl.load(
+            filters + k * LENGTH + d[:, None], (k < elements) & (d < LENGTH)[:, None], 0
+        )
+        total = tl.dot(left, right, total)
+    responses = tl.minimum(tl.maximum(total, 0), 255).to(tl.int32).to(tl.uint8)
+    tl.store(out + n * pitch + k, responses, (n < count) & (k < pitch))
+
+
+def respond(windows: Tensor, elements: Tensor) -> Tensor:
+    out = windows.new_empty(len(windows), 16 * triton.cdiv(len(elements), 16), dtype=torch.uint8)
+    if out.numel():
+        with torch.cuda.device_of(out):
+            _respond[triton.cdiv(len(elements), 128), triton.cdiv(len(windows), 128)](
+                windows.contiguous(), elements.contiguous(), out, len(windows), len(elements),
+                out.shape[1], LENGTH=windows.shape[1], TILE=128, num_warps=4, num_stages=2,
+            )  # fmt: skip
+    return out[:, : len(elements)]
+
+
+@triton.jit(do_not_specialize=["levels"])
+def _pool(  # type: ignore[no-untyped-def]
+    responses, grids, spans, out, pitch, levels, BANDS: tl.constexpr, ELEMENTS: tl.constexpr
 ):  # fmt: skip
     program = tl.program_id(0).to(tl.int64)
     box, row, column = program // (BANDS * BANDS), program // BANDS % BANDS, program % BANDS
     k = tl.program_id(1) * ELEMENTS + tl.arange(0, ELEMENTS)
-    best = tl.zeros((WINDOWS, ELEMENTS), tl.uint8)
-    for level in range(LEVELS):
-        bands = spans + (box * LEVELS + level) * 4 * BANDS
-        x1, y1 = tl.load(bands + 2 * column), tl.load(bands + 2 * (BANDS + row))
-        width = tl.load(bands + 2 * column + 1) - x1
-        count = width * (tl.load(bands + 2 * (BANDS + row) + 1) - y1)
-        first, columns = tl.load(grids + 3 * level), tl.load(grids + 3 * level + 2)
-        while count > 0:
-            n = count - 1 - tl.arange(0, WINDOWS)
-            window = first + (y1 + n // width) * columns + x1 + n % width
-            wanted = (n >= 0)[:, None] & (k < elements)[None, :]
-            found = tl.load(responses + window[:, None] * elements + k[None, :], wanted, 0)
-            best = tl.maximum(best, found)
-            count -= WINDOWS
-    tl.store(out + program * elements + k, tl.max(best, 0).to(tl.uint8), k < elements)
+    best, level = tl.zeros((ELEMENTS,), tl.uint8), levels * 0
+    while level < levels:
+        bands = spans + (box * levels + level) * 4 * BANDS
+        x1, x2 = tl.load(bands + 2 * column), tl.load(bands + 2 * column + 1)
+        y, y2 = tl.load(bands + 2 * (BANDS + row)), tl.load(bands + 2 * (BANDS + row) + 1)
+        while y < y2:
+            first, x = tl.load(grids + 3 * level) + y * tl.load(grids + 3 * level + 2), x1
+            while x < x2:  # Two loads are in flight at a time.
+                one = tl.load(responses + (first + x) * pitch + k, k < pitch, 0)
+                two = tl.load(
+                    responses + (first + tl.minimum(x + 1, x2 - 1)) * pitch + k, k < pitch, 0
+                )
+                best = tl.maximum(best, tl.maximum(one, two))
+                x += 2
+            y += 1
+        level += 1
+    tl.store(out + program * pitch + k, best, k < pitch)
 
 
-def launch(responses: Tensor, grids: Tensor, spans: Tensor, out: Tensor) -> None:
-    boxes, cells, elements = out.shape
-    if out.numel() and responses.numel():
-        _pool[boxes * cells, triton.cdiv(elements, 256)](
-            responses, grids.long(), spans.long().contiguous(), out, elements,
-            LEVELS=len(grids), BANDS=spans.shape[3], ELEMENTS=256, WINDOWS=8,
+def rectangle_maxima(responses: Tensor, grids: Tensor, spans: Tensor) -> Tensor:
+    """`grids` is (L, 3): each level's first window, rows and columns."""
+    bands, pitch = spans.shape[3], responses.stride(0)
+    out = responses.new_empty(len(spans), bands, bands, pitch)
+    if not (out.numel() and responses.numel()):
+        return out.zero_()[..., : responses.shape[1]]
+    with torch.cuda.device_of(out):
+        _pool[len(spans) * bands**2, triton.cdiv(pitch, 1024)](
+            responses, grids, spans.contiguous(), out, pitch, len(grids),
+            BANDS=bands, ELEMENTS=1024, num_warps=2,
         )  # fmt: skip
+    return out[..., : responses.shape[1]]

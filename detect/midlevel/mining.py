@@ -107,7 +107,7 @@ def rank_by_coverage(elements: Tensor, quality: Tensor, count: int) -> Tensor:
         gain = quality @ (1 + covered).reciprocal() * (1 - alike.square()).square()
         best = gain.where(free, -1).argmax(0, keepdim=True)
         order.append(best)
-        free[best] = False
+        free.index_fill_(0, best, False)
         covered += quality[best][0]
         alike = alike.maximum(elements @ elements[best][0])
     return torch.cat(order)

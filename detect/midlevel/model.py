@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, replace
-from itertools import chain
 
 import torch
 from torch import Tensor
@@ -10,11 +9,12 @@ from torch import Tensor
 from detect.errors import InputError, check_choice, check_count, check_flag, check_number
 from detect.features import Backbone, Extractor, Fc7, Hog
 from detect.linear import Linear
+from detect.linear.boxes import BoxRegressor
 from detect.midlevel.averaging import MeanPooler
 from detect.midlevel.classifier import Examples, Labelling, Scaling, fit_box_regressor
 from detect.midlevel.detector import MidLevelDetector, Pooler
 from detect.midlevel.embedding import Embedding
-from detect.midlevel.examples import first_examples, gather, hard_negatives, near_objects
+from detect.midlevel.examples import Budget, first_examples, gather, hard_negatives, near_objects
 from detect.midlevel.mining import MINERS, fire, mine
 from detect.midlevel.patches import Bags, negative_bags, positive_bags, sample_windows
 from detect.midlevel.pictures import (
@@ -34,6 +34,7 @@ from detect.training.scenes import MOST_PIXELS, Framing
 from detect.training.stages import Stage
 
 MOST_ELEMENTS, MOST_LOCALISERS = 500, 50
+SCALING_IMAGES = 1000
 
 
 @dataclass(eq=False)
@@ -111,13 +112,18 @@ class MidLevel(Method):
         classes = len(data.classes)
         embedding, elements, element_labels = self.find_elements(data)
         pooler = self.make_pooler(data, embedding, elements.weights)
-        scaling, first, hard = self.find_examples(data, pooler)
-        both = concatenate(self.train_svms([first, hard], scaling, classes, probe=True))
+        scaling, budget, first, hard = self.find_examples(data, pooler)
+        both = concatenate(self.train_svms(first, hard, scaling, budget, classes))
         svms, probe = both[0::2], both[1::2]
         penalty = self.box_penalty
+
+        def regress(label: int) -> BoxRegressor:
+            near = near_objects((first[i] for i in data.images_with(label)), label, self.seed)
+            return fit_box_regressor(near, label, scaling, penalty)
+
         regressors = self.stage(
             "box regression",
-            lambda k: fit_box_regressor(near_objects(first, k, self.seed), k, scaling, penalty),
+            regress,
             classes if self.box_regression else 0,
             (first, scaling, penalty),
             threaded=False,
@@ -212,38 +218,44 @@ class MidLevel(Method):
 
     def find_examples(
         self, data: TrainingSet, pooler: Pooler
-    ) -> tuple[Scaling, Stage[Examples], Stage[Examples]]:
+    ) -> tuple[Scaling, Budget, Stage[Examples], Stage[Examples]]:
         """Pool the first examples, fit rough SVMs to them, and mine one round of hard negatives."""
         needs, labelling = (code(*METHOD_CODE), data, pooler), self.labelling
         first = self.stage("examples", lambda i: first_examples(data, i, pooler), len(data), needs)
 
         def fit_scaling(_: int) -> Scaling:
-            pooled = gather(first, labelling).pooled
-            return pooler.scaling(pooled[sample(len(pooled), 4000, generator(self.seed))])
+            random = generator(self.seed)
+            images = sample(len(data), SCALING_IMAGES, random).tolist()
+            pooled = gather((first[index] for index in images), labelling).pooled
+            return pooler.scaling(pooled[sample(len(pooled), 4000, random)])
 
         scaling = self.stage("scaling", fit_scaling, 1, (first, labelling), threaded=False)[0]
-        rough = concatenate(self.train_svms([first], scaling, len(data.classes), probe=False))
+        budget = Budget.choose(data, len(scaling.floors), self.memory)
+        rough = concatenate(self.train_svms(first, None, scaling, budget, len(data.classes)))
+        settings = pooler, scaling.floors, rough, labelling, budget.hard_per_image
         hard = self.stage(
             "hard negatives",
-            lambda index: hard_negatives(data, index, pooler, scaling.floors, rough, labelling),
+            lambda index: hard_negatives(data, index, *settings),
             len(data),
-            (first, labelling),
+            (first, labelling, budget),
         )
-        return scaling, first, hard
+        return scaling, budget, first, hard
 
     def train_svms(
-        self, examples: list[Stage[Examples]], scaling: Scaling, classes: int, probe: bool
+        self,
+        first: Stage[Examples],
+        hard: Stage[Examples] | None,
+        scaling: Scaling,
+        budget: Budget,
+        classes: int,
     ) -> list[Linear]:
-        """Each rank solves its share of the classes in one batch."""
+        """Each rank solves its share of the classes in one batch. `hard` adds their probes."""
         labelling, ranks = self.labelling, min(classes, self.trainer.world_size)
-        svms = self.batched_stage(
-            "svms",
-            lambda labels: labelling.fit(
-                gather(chain(*examples), labelling), scaling, labels, probe
-            ),
-            classes,
-            (examples, labelling),
-            [range(rank, classes, ranks) for rank in range(ranks)],
-            threaded=False,
-        )
-        return list(svms)
+
+        def solve(labels: list[int]) -> list[Linear]:
+            examples = concatenate([gather(first, labelling, budget.stride), *(hard or [])])
+            return labelling.fit(examples, scaling, labels, probe=hard is not None)
+
+        shares = [range(rank, classes, ranks) for rank in range(ranks)]
+        needs = first, hard, labelling, budget
+        return list(self.batched_stage("svms", solve, classes, needs, shares, threaded=False))

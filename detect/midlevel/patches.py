@@ -1,15 +1,15 @@
 """The patches that elements are mined from, in bags of equal size: one per object or image."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 
 import torch
 from torch import Tensor
 from torchvision.ops import box_iou
 
-from detect.boxes import centres, enlarge, mirror, share_inside, sides
-from detect.features import FeatureMap
-from detect.midlevel.embedding import Embedding, gather_windows, window_boxes
+from detect.boxes import centres, enlarge, share_inside, sides
+from detect.devices import send
+from detect.midlevel.embedding import Embedding, gather_windows, window_boxes, window_grids
 from detect.midlevel.pooling import usable_levels
 from detect.records import Record, concatenate
 from detect.training.examples import TrainingSet
@@ -41,45 +41,41 @@ def sample_windows(data: TrainingSet, size_cells: int, count: int, on_objects: f
     for index in images:
         pyramid = data.scene(index).pyramid()
         boxes, _ = window_boxes(pyramid, size_cells)
-        near = (
-            (share_inside(boxes, enlarge(data.boxes(index), DILATION)) > 0).any(1).nonzero()[:, 0]
-        )
-        anywhere = sample(len(boxes), each, random).to(data.device)
-        picks = torch.cat([anywhere, near[sample(len(near), near_each, random)]])
+        objects = enlarge(data.truth(index).boxes, DILATION)
+        near = (share_inside(boxes, objects) > 0).any(1).nonzero()[:, 0]
+        anywhere, chosen = sample(len(boxes), each, random), sample(len(near), near_each, random)
+        picks = torch.cat([send(anywhere, data.device), near[send(chosen, data.device)]])
         windows.append(gather_windows(pyramid, size_cells, picks))
     return torch.cat(windows)
 
 
-def _spread(choices: Tensor, count: int, random: torch.Generator) -> Tensor:
-    """Exactly `count` of the choices, repeating them if there are too few."""
-    return choices[sample(len(choices), count, random)].repeat(count // len(choices) + 1)[:count]
+def _spread(odds: Tensor, count: int, random: torch.Generator) -> Tensor:
+    """(B, count) picks by (B, n) odds, evenly spaced, so that none repeats more than it must."""
+    ends = odds.cumsum(1, dtype=torch.float64)
+    points = (torch.arange(count) + torch.rand(len(odds), 1, generator=random)).double() / count
+    picks = torch.searchsorted(ends, send(points, odds.device) * ends[:, -1:])
+    return picks.clamp(max=odds.shape[1] - 1)
 
 
-def _bag(
-    pyramid: list[FeatureMap], embedding: Embedding, boxes: Tensor, picks: Tensor, image: int
-) -> Bags:
-    vectors = embedding.of_windows(gather_windows(pyramid, embedding.size_cells, picks))
-    return Bags(vectors[None], boxes[picks][None], picks.new_tensor([image]))
+def _on_objects(windows: Tensor, usable: Tensor, boxes: Tensor) -> Tensor:
+    """(m, n) the windows inside each dilated box, or for a small object the ones most nearly so."""
+    share = share_inside(windows, enlarge(boxes, DILATION)).T * usable
+    return share >= 0.85 * share.amax(1, keepdim=True)
 
 
-def _on_object(windows: Tensor, usable: Tensor, box: Tensor) -> Tensor:
-    """The windows inside the dilated box, or for a small object the ones most nearly so."""
-    share = share_inside(windows, enlarge(box, DILATION)[None])[:, 0] * usable
-    return (share >= 0.85 * share.max()).nonzero()[:, 0]
-
-
-def _localising(windows: Tensor, box: Tensor, size_cells: int) -> Tensor:
-    """The windows that best overlap the box, or where windows are single cells, its outline.
+def _localising(windows: Tensor, boxes: Tensor, size_cells: int) -> Tensor:
+    """(m, n) the windows that best overlap each box, or where they are single cells, its outline.
 
     A square window cannot reach the paper's IoU of 0.8 with a long box, so 0.8 is taken relative
     to the best window.
     """
     if size_cells < 4:
-        beyond = ((centres(windows) - centres(box)).abs() - sides(box) / 2).amax(1).abs()
-        return (beyond <= beyond.min() + sides(windows[0]).mean()).nonzero()[:, 0]
-    ious = box_iou(enlarge(windows, 1 + 2 / size_cells), box[None])[:, 0]
-    best = ious.topk(min(LOCALISING_PATCHES, len(ious)))
-    return best.indices[best.values >= 0.8 * best.values[0]]
+        boxes = boxes[:, None]
+        beyond = ((centres(windows) - centres(boxes)).abs() - sides(boxes) / 2).amax(2).abs()
+        return beyond <= beyond.amin(1, keepdim=True) + sides(windows[0]).mean()
+    ious = box_iou(boxes, enlarge(windows, 1 + 2 / size_cells))
+    best = ious.topk(min(LOCALISING_PATCHES, len(windows))).values
+    return ious >= best[:, -1:].maximum(0.8 * best[:, :1])
 
 
 def positive_bags(
@@ -95,25 +91,29 @@ def positive_bags(
     objects = [
         objects[i] for i in sample(len(objects), MOST_OBJECTS, random).sort().values.tolist()
     ]
-    parts, wholes = [], []
+    found, cells_across = [], embedding.size_cells
     for image, pairs in groupby(objects, lambda pair: pair[0]):
-        scene = data.scene(image)
-        pyramid, flipped, width = scene.pyramid(), scene.mirrored().pyramid(), scene.size[1]
-        windows, levels = window_boxes(pyramid, embedding.size_cells)
-        unflipped = mirror(windows, width)[:, [2, 1, 0, 3]]
-        for _, number in pairs:
-            box = data.boxes(image)[number]
-            usable = usable_levels(pyramid, enlarge(box, reach)[None])[0, levels]
-            for maps, own, places in (
-                (pyramid, box, windows),
-                (flipped, mirror(box, width), unflipped),
-            ):
-                picks = _spread(_on_object(windows, usable, own), size, random)
-                parts.append(_bag(maps, embedding, places, picks, image))
-                picks = _localising(windows, own, embedding.size_cells)
-                picks = _spread(picks, LOCALISING_PATCHES, random)
-                wholes.append(_bag(maps, embedding, places, picks, image))
-    return concatenate(parts), concatenate(wholes)
+        pyramid, boxes = data.scene(image).pyramid(), data.boxes(image, [n for _, n in pairs])
+        windows, levels = window_boxes(pyramid, cells_across)
+        usable = usable_levels(pyramid, enlarge(boxes, reach))[:, levels]
+        on, around = _on_objects(windows, usable, boxes), _localising(windows, boxes, cells_across)
+        picks = [_spread(on, 2 * size, random), _spread(around, 2 * LOCALISING_PATCHES, random)]
+        picks = torch.cat(picks, 1).unflatten(1, (-1, 2)).mT  # Every other one will be mirrored.
+        cells = gather_windows(pyramid, cells_across, picks.flatten()).unflatten(0, picks.shape)
+        column = replace(
+            pyramid[0], values=cells[:, 1].reshape(-1, cells_across, pyramid[0].values.shape[2])
+        )
+        cells[:, 1] = data.extractors[0].mirror(column).values.view_as(cells[:, 1])
+        places = windows[picks]
+        places[:, 1, :, ::2] = places[:, 1, :, ::2].flip(2)
+        vectors = embedding.of_windows(cells.flatten(0, 2)).unflatten(0, (2 * len(boxes), -1))
+        found.append(Bags(vectors, places.flatten(0, 1), picks.new_full((len(vectors),), image)))
+    bags = concatenate(found)
+    parts, wholes = (
+        Bags(bags.vectors[:, own].contiguous(), bags.boxes[:, own], bags.images)
+        for own in (slice(size), slice(size, None))
+    )
+    return parts, wholes
 
 
 def negative_bags(
@@ -124,20 +124,16 @@ def negative_bags(
     images, bags = images[:NEGATIVE_BAGS], []
     repeats = min(4, NEGATIVE_BAGS // max(1, len(images)))
     for image in images:
-        pyramid, truth = data.scene(image).pyramid(), data.truth(image, label)
+        pyramid, truth = data.scene(image).pyramid(), data.truth(image)
         windows, levels = window_boxes(pyramid, embedding.size_cells)
-        objects = torch.cat([truth.boxes, truth.difficult])
-        on_object = (share_inside(windows, objects) > 0.3).any(1) | (
-            box_iou(windows, objects) > 0.2
-        ).any(1)
-        free = (~on_object).nonzero()[:, 0]
-        if len(free):
-            # Objects mostly show on coarse levels, which have few windows: favour those.
-            odds = levels.bincount()[levels[free]].float().rsqrt().cpu()
-            picks = free[
-                odds.multinomial(size * repeats, len(free) < size * repeats, generator=random)
-            ]
-            vectors = _bag(pyramid, embedding, windows, picks, image).vectors
-            bags.append(vectors.view(repeats, size, -1))
+        if not len(windows):
+            continue
+        on = (share_inside(windows, truth.boxes) > 0.3) | (box_iou(windows, truth.boxes) > 0.2)
+        free = ~(on & (truth.learnt[:, label] | truth.difficult[:, label])).any(1)
+        # Objects mostly show on coarse levels, which have few windows: favour those.
+        odds = window_grids(pyramid, embedding.size_cells)[0].prod(1).rsqrt()[levels] * free
+        picks = _spread(odds[None], size * repeats, random).view(size, repeats).T.flatten()
+        vectors = embedding.of_windows(gather_windows(pyramid, embedding.size_cells, picks))
+        bags.append(vectors.view(repeats, size, -1) * free.any())
     # Objects can fill every image. Zero vectors then stand for the average window.
     return torch.cat([*bags, embedding.offsets.new_zeros(2, size, len(embedding.offsets))])

@@ -9,6 +9,7 @@ from torchvision.ops import roi_align
 from detect.boxes import around, centres, sides
 from detect.records import Record, Table
 from detect.training.examples import TrainingSet
+from detect.training.threads import on_threads
 
 AVERAGE_PX, FIRING_PX = 32, 64
 AVERAGED_FIRINGS, SHOWN_FIRINGS = 10, 3
@@ -43,17 +44,21 @@ def support(windows: Tensor, size_cells: int) -> Tensor:
 
 def crops(data: TrainingSet, elements: Elements, size_cells: int, size_px: int) -> Tensor:
     """(K, M, 3, size_px, size_px) uint8 pixels of each firing."""
-    shape = *elements.images.shape, 3, size_px, size_px
-    pixels = elements.boxes.new_zeros(shape, dtype=torch.uint8)
-    for image in elements.images.unique().tolist():
-        here = elements.images == image
-        boxes = elements.boxes[here]
-        flipped = boxes[:, 0] > boxes[:, 2]
-        boxes = support(around(centres(boxes), sides(boxes).abs()), size_cells)
-        centred = data.scene(image).image()[None] - 128.0  # So that beyond the image is grey.
-        cut = roi_align(centred, [boxes], size_px, sampling_ratio=2, aligned=True) + 128
-        pixels[here] = cut.flip(3).where(flipped[:, None, None, None], cut).byte()
-    return pixels
+    images, order = elements.images.cpu().flatten().sort(stable=True)
+    boxes = elements.boxes.cpu().flatten(0, 1)[order]
+    frames = support(around(centres(boxes), sides(boxes).abs()), size_cells)
+    distinct, counts = images.unique_consecutive(return_counts=True)
+
+    def cut(task: tuple[int, Tensor]) -> Tensor:
+        centred = data.framing.load(data.dataset[task[0]])[None] - 128.0  # Beyond it is grey.
+        return (
+            roi_align(centred, [task[1]], size_px, sampling_ratio=2, aligned=True).add_(128).byte()
+        )
+
+    tasks = list(zip(distinct.tolist(), frames.split(counts.tolist())))
+    pixels, flipped = torch.cat(list(on_threads(cut, tasks))), boxes[:, 0] > boxes[:, 2]
+    pixels[flipped] = pixels[flipped].flip(3)
+    return pixels[order.argsort()].unflatten(0, elements.images.shape)
 
 
 def telling_elements(weights: Tensor) -> Tensor:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, cached_property, partial, reduce
 
 import torch
 from torch import Tensor
@@ -10,23 +10,40 @@ from torch import Tensor
 from detect.boxes import enlarge, sides
 from detect.devices import chunk_size, fast_dtype
 from detect.features import FeatureMap
+from detect.features.maps import placement
 from detect.midlevel.classifier import Scaling, excess
-from detect.midlevel.embedding import Embedding, window_grid
-from detect.midlevel.kernels import rectangle_maxima
+from detect.midlevel.embedding import Embedding, locate, window_grid, window_grids
+from detect.midlevel.kernels import rectangle_maxima, respond
 from detect.records import Record
 
 ACROSS_CELLS = 7, 24
 """A box is pooled on the levels where its frame is this many cells across."""
-REGION_CELLS = {
-    5: [[0, 1, 2, 3], [0], [1], [2], [3]],
-    7: [[*range(9)], [0, 1, 2], [3, 4, 5], [6, 7, 8], [0, 3, 6], [1, 4, 7], [2, 5, 8]],
-}
-"""The cells of a 2×2 or 3×3 grid that make up each region. The whole frame comes first."""
+BANDS = {5: 2, 7: 3}
+"""So many regions come from a grid with so many cells a side."""
+
+
+def join_cells(cells: Tensor) -> Tensor:
+    """(R, 5 or 7, K) from the maxima in (R, g, g, K) cells.
+
+    The whole frame comes first, then the 2×2 cells, or the three rows and the three columns.
+    """
+    rows = reduce(torch.maximum, cells.unbind(2))
+    whole = reduce(torch.maximum, rows.split(1, 1))
+    if cells.shape[1] == 2:
+        return torch.cat([whole, cells.flatten(1, 2)], 1)
+    return torch.cat([whole, rows, reduce(torch.maximum, cells.unbind(1))], 1)
+
+
+@cache
+def region_cells(regions: int) -> Tensor:
+    """(regions, g²) whether each region holds each cell of its grid."""
+    bands = BANDS[regions]
+    return join_cells(torch.eye(bands**2, dtype=torch.bool).view(1, bands, bands, -1))[0]
 
 
 def usable_levels(pyramid: list[FeatureMap], frames: Tensor) -> Tensor:
     """(R, L) the levels in the range of `ACROSS_CELLS`, or else the one nearest to it."""
-    across = torch.stack([sides(level.to_cells(frames)).prod(1).sqrt() for level in pyramid], 1)
+    across = (sides(frames)[:, None] * placement(pyramid)[1][:, :2]).prod(2).sqrt()
     beyond = (across.clamp(*ACROSS_CELLS) / across.clamp(min=1e-6)).log().abs()
     return beyond <= beyond.amin(1, keepdim=True) + 1e-5
 
@@ -37,8 +54,11 @@ def band_spans(pyramid: list[FeatureMap], frames: Tensor, size_cells: int, bands
     The windows inside a frame are split evenly into bands. A band too thin to hold a window
     takes the nearest one. A band beyond the map, or on a level that is not used, is empty.
     """
-    cells = torch.stack([level.to_cells(frames) for level in pyramid], 1)
-    limits = frames.new_tensor([window_grid(level, size_cells)[::-1] for level in pyramid])
+    origins, scales = placement(pyramid)
+    cells, limits = (
+        (frames[:, None] - origins) * scales,
+        window_grids(pyramid, size_cells)[0].flip(1),
+    )
     middle, slack = (cells[..., :2] + cells[..., 2:] - size_cells) / 2, sides(cells) - size_cells
     steps = torch.linspace(-0.5, 0.5, bands + 1, device=frames.device)
     edges = middle[..., None] + slack.clamp(min=0)[..., None] * steps
@@ -46,16 +66,6 @@ def band_spans(pyramid: list[FeatureMap], frames: Tensor, size_cells: int, bands
     first, end = edges[..., :-1].ceil().minimum(nearest), edges[..., 1:].ceil().maximum(nearest + 1)
     spans = torch.stack([first, end], 4).clamp(min=0).minimum(limits[:, :, None, None])
     return spans.int() * usable_levels(pyramid, frames)[:, :, None, None, None]
-
-
-def respond(windows: Tensor, elements: Tensor) -> Tensor:
-    """(n, K) responses of (K, D) unit elements to (n, D) unit windows, from 0 to 1 as bytes."""
-    responses = windows.new_empty(len(windows), len(elements), dtype=torch.uint8)
-    columns = (elements * 255).to(windows.dtype).T.contiguous()
-    step = chunk_size(windows.device, len(elements), 2**19)
-    for some, out in zip(windows.split(step), responses.split(step)):
-        out.copy_((some @ columns).clamp_(0, 255))
-    return responses
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,8 +80,12 @@ class MaxPooler(Record):
     """A box's frame is the box, enlarged this many times."""
 
     def spans(self, pyramid: list[FeatureMap], boxes: Tensor) -> Tensor:
-        bands = 2 if self.regions == 5 else 3
-        return band_spans(pyramid, enlarge(boxes, self.reach), self.embedding.size_cells, bands)
+        frames, bands = enlarge(boxes, self.reach), BANDS[self.regions]
+        return band_spans(pyramid, frames, self.embedding.size_cells, bands)
+
+    @cached_property
+    def _fast_elements(self) -> Tensor:
+        return (self.elements * 255).to(fast_dtype(self.elements.device))
 
     def over(self, pyramid: list[FeatureMap]) -> Callable[[Tensor], Tensor]:
         """A function from (R, 4) boxes to their features."""
@@ -79,18 +93,17 @@ class MaxPooler(Record):
 
     def __call__(self, pyramid: list[FeatureMap], boxes: Tensor) -> Tensor:
         """(R, regions × K) uint8. Each window that some box needs is embedded and scored once."""
-        pooled = boxes.new_zeros(len(boxes), self.regions, len(self.elements), dtype=torch.uint8)
-        if len(boxes):
-            windows, grids, spans = self._needed_windows(pyramid, self.spans(pyramid, boxes))
-            step = (
-                512 if boxes.is_cpu else chunk_size(boxes.device, len(windows) + 9 * len(boxes), 0)
-            )
-            for some, out in zip(self.elements.split(step), pooled.split(step, 2)):
-                cells = rectangle_maxima(respond(windows, some), grids, spans)
-                for region, members in zip(out.unbind(1), REGION_CELLS[self.regions]):
-                    for cell in members:
-                        torch.maximum(region, cells[:, cell], out=region)
-        return pooled.flatten(1)
+        if not len(boxes):
+            return boxes.new_zeros(0, self.regions * len(self.elements), dtype=torch.uint8)
+        windows, grids, spans = self._needed_windows(pyramid, self.spans(pyramid, boxes))
+        step = (
+            512 if boxes.is_cpu else chunk_size(boxes.device, len(windows) // 4 + 4 * len(boxes), 0)
+        )
+        pieces = [
+            join_cells(rectangle_maxima(respond(windows, some), grids, spans))
+            for some in self._fast_elements.split(step)
+        ]
+        return (torch.cat(pieces, 2) if len(pieces) > 1 else pieces[0]).flatten(1)
 
     def scaling(self, pooled: Tensor) -> Scaling:
         return Scaling.fit(pooled)
@@ -116,24 +129,18 @@ class MaxPooler(Record):
             across = (xs[:, :1] <= columns) & (columns < xs[:, 1:])
             levels.append((down[:, None, :, None] & across[None, :, None]).flatten(2).flatten(0, 1))
         cells = torch.cat(levels, 1)
-        return torch.stack([cells[members].any(0) for members in REGION_CELLS[self.regions]])
+        return torch.stack([cells[members].any(0) for members in region_cells(self.regions)])
 
     def _needed_windows(
         self, pyramid: list[FeatureMap], spans: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Embed the part of each level that the spans cover, and shift the spans to match."""
         unused = spans[..., 0] == spans[..., 1]
-        low = spans[..., 0].masked_fill(unused, 2**30).amin((0, 3))  # (L, 2)
+        low = spans[..., 0].masked_fill(unused, 2**30).amin((0, 3))  # (L, 2), x then y
         high = spans[..., 1].masked_fill(unused, 0).amax((0, 3))
-        margin = self.embedding.size_cells - 1
-        windows, grids, first = [self.elements[:0].to(fast_dtype(spans.device))], [], 0
-        for level, (x1, y1), (x2, y2) in zip(pyramid, low.tolist(), high.tolist()):
-            rows, columns = max(0, y2 - y1), max(0, x2 - x1)
-            if rows and columns:
-                windows.append(
-                    self.embedding.of_map(level.values[y1 : y2 + margin, x1 : x2 + margin])
-                )
-            grids.append((first, rows, columns))
-            first += rows * columns
-        shifted = (spans - low[:, :, None, None]).masked_fill(unused[..., None], 0)
-        return torch.cat(windows), spans.new_tensor(grids), shifted
+        grids = (high - low).clamp(min=0).flip(1).long()
+        level, row, column = locate(
+            grids, torch.arange(int(grids.prod(1).sum()), device=low.device)
+        )
+        windows = self.embedding.at(pyramid, level, row + low[level, 1], column + low[level, 0])
+        return windows, grids, (spans - low[:, :, None, None]).masked_fill(unused[..., None], 0)

@@ -127,6 +127,12 @@ def _find_borders(
     return sides[: 2 * found], borders[:found]
 
 
+@njit(nogil=True, cache=True)
+def group_each(leaves: Graph, weights: np.ndarray) -> list[Hierarchy]:
+    """A hierarchy for each row of (T, 5) `Weights`, without a return to Python between them."""
+    return [group(leaves, Weights(w[0], w[1], w[2], w[3], w[4])) for w in weights]
+
+
 @njit(nogil=True, cache=True, error_model="numpy")
 def group(leaves: Graph, weights: Weights) -> Hierarchy:
     """Merge a connected graph into one region. `leaves` is left unchanged."""

@@ -5,8 +5,8 @@ import torch
 from torch import Tensor
 
 from detect.errors import InputError, check_count
-from detect.proposals.appearance import measure
-from detect.proposals.grouping import Hierarchy, Weights, describe, group
+from detect.proposals.appearance import SPACES, measure
+from detect.proposals.grouping import Hierarchy, Weights, describe, group_each
 from detect.proposals.ranking import rank
 from detect.proposals.segmentation import segment
 from detect.structures import Regions
@@ -42,12 +42,13 @@ def selective_search(image: Tensor, limit: int = 2000, seed: int = 0) -> Regions
     check_count("seed", seed, least=0)
 
     colours, colour_bins, texture_bins, contrast = measure(image.cpu())
-    segmentations, hierarchies = [], []
-    for space, (k, min_area) in SEGMENTATIONS.items():
+    segmentations, hierarchies, weights = [], [], np.array(SIMILARITIES)
+    for name, (k, min_area) in SEGMENTATIONS.items():
+        space = SPACES.index(name)
         segments = segment(colours[space], k, min_area)
         leaves = describe(segments, colour_bins[space], texture_bins, contrast)
         segmentations.append(segments)
-        hierarchies += [group(leaves, weights) for weights in SIMILARITIES]
+        hierarchies += group_each(leaves, weights)
     chosen = rank(hierarchies, limit, seed)
     return _collect((image.shape[1], image.shape[2]), np.stack(segmentations), hierarchies, chosen)
 
@@ -66,15 +67,16 @@ def _collect(
         row[:leaves] = tree.spans[:leaves, 0]
 
     scale_y, scale_x = np.divide(size, segments.shape[1:])
-    index_type = torch.int16 if leaf_order.shape[1] < 2**15 else torch.int32
+
+    def indices(values: np.ndarray) -> Tensor:
+        return torch.from_numpy(values.astype("i2" if leaf_order.shape[1] < 2**15 else "i4"))
+
     return Regions(
         size=size,
-        boxes=torch.tensor(boxes * [scale_x, scale_y, scale_x, scale_y], dtype=torch.float32),
-        areas=torch.tensor(areas * scale_x * scale_y, dtype=torch.float32),
-        segments=torch.tensor(segments, dtype=index_type),
-        segmentation=torch.arange(len(segments), dtype=index_type).repeat_interleave(
-            len(SIMILARITIES)
-        ),
-        leaf_order=torch.tensor(leaf_order, dtype=index_type),
-        spans=torch.tensor(np.column_stack((owners, spans)), dtype=index_type),
+        boxes=torch.from_numpy((boxes * [scale_x, scale_y, scale_x, scale_y]).astype(np.float32)),
+        areas=torch.from_numpy((areas * scale_x * scale_y).astype(np.float32)),
+        segments=indices(segments),
+        segmentation=indices(np.arange(len(segments)).repeat(len(SIMILARITIES))),
+        leaf_order=indices(leaf_order),
+        spans=indices(np.column_stack((owners, spans))),
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
+import torch
 from PIL import Image
 from torch import Tensor
 from torchvision.utils import make_grid
@@ -28,7 +29,7 @@ def _exemplars(detector: RegionPoolingDetector) -> Gallery:
     exemplars, figures = detector.exemplars, []
     for label, name in enumerate(detector.classes):
         own = exemplars.of_class(label)
-        largest = own[exemplars.areas[own].argsort(descending=True)]
+        largest = own.start + exemplars.areas[own].argsort(descending=True)
         for number in largest[: _per_class(detector.classes, 4)].tolist():
             picture = side_by_side(exemplar_panels(exemplars.portraits, number, 112))
             figures.append(Figure(picture, f"{name}, exemplar {number}"))
@@ -80,10 +81,12 @@ def model_galleries(
 ) -> list[Gallery]:
     """The model's own pictures, and the best detections of each class explained."""
     classes, figures = tuple(model.category_ids), []
-    for label in range(len(classes)):
-        scores = [found.scores[found.labels == label][:1] for found in detections]
-        showing = [index for index, best in enumerate(scores) if len(best)]
-        for index in sorted(showing, key=lambda index: -scores[index])[: _per_class(classes, 2)]:
+    best = torch.full((len(detections), len(classes)), -torch.inf)
+    for row, found in zip(best, detections):
+        row.scatter_reduce_(0, found.labels, found.scores, "amax")
+    for label, scores in enumerate(best.T):
+        order = scores.argsort(descending=True, stable=True)[: _per_class(classes, 2)]
+        for index in order[scores[order] > -torch.inf].tolist():
             image, found = dataset[index], detections[index]
             pixels = load_image(image.source, image.exif)
             (why,) = explain(model, scene(index), pixels, found[found.labels == label][0])

@@ -4,20 +4,16 @@ import json
 import os
 import sys
 from collections import Counter
-from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 from PIL import Image
 from rich.progress import track
 
 from detect.api import Model, Result
-from detect.data import load_image
 from detect.errors import InputError
 from detect.evaluation import write_detections
 from detect.files import atomic, write_text
 from detect.runs.folder import RunFolder
-from detect.training.threads import on_threads
 
 MOST_EXPLAINED = 10
 """Detections in one image."""
@@ -56,24 +52,19 @@ def predict(
         model.trained, [(str(f), f.stat().st_size, f.stat().st_mtime) for f in files if f.exists()]
     )
 
-    def work(task: tuple[Path, str]) -> tuple[Result, tuple[int, int]] | InputError:
-        file, name = task
-        try:
-            image = load_image(file, exif)
-        except InputError as error:
-            return error
-        found = model.detect(image, threshold)
-        if pictures:
-            _save(found.draw(transfer=explain), folder.path / "pictures" / f"{name}.jpg")
-        for rank, why in enumerate(found[:MOST_EXPLAINED].explain() if explain else []):
-            _save(why.picture, folder.path / "explanations" / f"{name}.{rank}.jpg")
-        return replace(found, pixels=partial(load_image, file, exif)), (
-            image.shape[1],
-            image.shape[2],
-        )
-
     names = _names(files)
-    outcomes = on_threads(work, list(zip(files, names)))
+
+    def draw(index: int, found: Result | InputError) -> Result | InputError:
+        if isinstance(found, Result):
+            if pictures:
+                _save(
+                    found.draw(transfer=explain), folder.path / "pictures" / f"{names[index]}.jpg"
+                )
+            for rank, why in enumerate(found[:MOST_EXPLAINED].explain() if explain else []):
+                _save(why.picture, folder.path / "explanations" / f"{names[index]}.{rank}.jpg")
+        return found
+
+    outcomes = model.stream(files, threshold, exif, draw)
     read, skipped = {}, {}
     for index, outcome in enumerate(track(outcomes, "predicting", len(files))):
         if isinstance(outcome, InputError):
@@ -83,11 +74,11 @@ def predict(
             read[names[index]] = outcome
     if not read:
         raise InputError("no image in source could be read")
-    results, sizes = zip(*read.values())
+    results = list(read.values())
     write_detections(
         folder.path / "detections.json",
         list(read),
-        sizes,
+        [found.size for found in results],
         results,
         model.trained.category_ids,
         transfer=True,

@@ -9,8 +9,9 @@ from collections.abc import Callable
 
 
 def reuse_freed_memory() -> None:
-    """Keep glibc from returning each large block to the kernel, only to fault it in again."""
+    """Keep allocators from giving up each large block, only to ask for it again."""
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # Huge pages for torch's tensors.
+    os.environ.setdefault("PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True")  # No fragments.
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_threshold, arena_max = -1, -3, -8
         for option, value in (trim_threshold, 2**30), (mmap_threshold, 2**25), (arena_max, 1):

@@ -1,45 +1,95 @@
 """The stage cache on disk: `<cache_dir>/<stage>/<key>/<item>.stage`.
 
-An entry is a magic word, a CRC-32 and a `torch.save` payload. It is written atomically, so any
-number of jobs can share the folder. An entry that fails its check counts as absent.
+An entry is a magic word, a CRC-32, the bytes of its tensors, and a pickle of the plain values
+around them. That reads many times faster than `torch.load`, and goes to a GPU in one copy. It is
+written atomically, so any number of jobs can share the folder. An entry that fails its check
+counts as absent.
 """
 
 import contextlib
 import io
+import math
+import os
+import pickle
 import re
 import zlib
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
+import numpy as np
 import torch
+from torch import Tensor
 
 from detect.files import atomic
-from detect.records import pack
+from detect.records import pack, unpack
 
-MAGIC = b"detect-stage"
+MAGIC = b"detect-entry"
+ALIGNMENT = 64
 _OWN_FILE = re.compile(r"[0-9a-f]{24}/([0-9a-f]+\.stage|\.[0-9a-f]{32}\.part)")
+
+Place = tuple[int, str, tuple[int, ...]]
+"""A tensor's first byte, type and shape."""
+
+
+def _view(payload: Tensor, place: Place) -> Tensor:
+    start, dtype, shape = place[0], getattr(torch, place[1]), place[2]
+    return payload[start : start + math.prod(shape) * dtype.itemsize].view(dtype).view(shape)
+
+
+class _Writer(pickle.Pickler):
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file)
+        self.tensors: dict[Place, Tensor] = {}
+        self.size = 0
+
+    def persistent_id(self, value: Any) -> Place | None:
+        if type(value) is not Tensor:
+            return None
+        place = self.size, str(value.dtype).removeprefix("torch."), tuple(value.shape)
+        self.tensors[place] = value
+        self.size += math.ceil(value.nbytes / ALIGNMENT) * ALIGNMENT
+        return place
+
+
+class _Reader(pickle.Unpickler):
+    payload: Tensor
+
+    def persistent_load(self, place: Place) -> Tensor:
+        return _view(self.payload, place)
+
+    def find_class(self, module: str, name: str) -> NoReturn:
+        raise pickle.UnpicklingError(f"a stage may hold records and plain values, not {name}")
 
 
 def write_entry(path: Path, value: Any) -> None:
-    buffer = io.BytesIO()
-    torch.save(pack(value), buffer)
+    writer = _Writer(plain := io.BytesIO())
+    writer.dump(pack(value, lambda tensor: tensor))
+    plain.write(writer.size.to_bytes(8))
+    payload = np.zeros(writer.size + plain.tell(), np.uint8)
+    payload[writer.size :] = plain.getbuffer()
+    for place, tensor in writer.tensors.items():
+        _view(torch.from_numpy(payload), place).copy_(tensor)
     with atomic(path) as scratch, scratch.open("wb") as file:
-        file.write(MAGIC + zlib.crc32(buffer.getbuffer()).to_bytes(4))
-        file.write(buffer.getbuffer())
+        file.write(MAGIC + zlib.crc32(payload.data).to_bytes(4))
+        file.write(payload.data)
 
 
-def read_entry(path: Path) -> tuple[Any, int] | None:
-    """The packed value and its size in bytes, or None if it is missing or damaged."""
+def read_entry(path: Path, device: torch.device) -> tuple[Any, int] | None:
+    """The value and its size in bytes, or None if it is missing or damaged."""
     try:
         with path.open("rb") as file:
-            header, payload = file.read(len(MAGIC) + 4), file.read()
+            header = file.read(len(MAGIC) + 4)
+            payload = torch.empty(os.fstat(file.fileno()).st_size - len(header), dtype=torch.uint8)
+            file.readinto(content := payload.numpy().data)
     except FileNotFoundError:
         return None
-    if header != MAGIC + zlib.crc32(payload).to_bytes(4):
+    if not content or header != MAGIC + zlib.crc32(content).to_bytes(4):
         return None
-    return torch.load(io.BytesIO(payload), weights_only=True), len(payload)
+    reader = _Reader(io.BytesIO(content[int.from_bytes(content[-8:]) :]))
+    reader.payload = payload.to(device, non_blocking=True)
+    return unpack(reader.load(), device), len(content)
 
 
 def _entries(root: Path, stage: str | None) -> Iterator[Path]:

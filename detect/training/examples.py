@@ -2,18 +2,21 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import compress
-from typing import Self
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from torchvision.ops import box_iou
 
-from detect.boxes import mirror, share_inside
+from detect.boxes import share_inside
+from detect.devices import constant, send
 from detect.errors import InputError
 from detect.features import Extractor
+from detect.records import Record
 from detect.structures import Dataset, Sample
 from detect.training.keys import fingerprint, generator, sample
 from detect.training.scenes import Framing, Scene
@@ -77,30 +80,37 @@ def hold_out(dataset: Dataset, seed: int) -> list[int]:
     return sorted(chosen)
 
 
-@dataclass(frozen=True)
-class Truth:
-    """One class's objects in one framed image."""
+@dataclass(frozen=True, eq=False)
+class Truth(Record):
+    """The n objects of one framed image, and which of them each of C classes has.
+
+    The last is an empty box of no class, so that there is always one.
+    """
 
     boxes: Tensor
-    """(n, 4) the objects to learn from."""
+    """(n, 4)"""
+    learnt: Tensor
+    """(n, C) bool: the objects to learn from."""
     difficult: Tensor
-    """(m, 4) objects that are neither positives nor background, crowds among them."""
+    """(n, C) bool: objects that are neither positives nor background, crowds among them."""
     crowds: Tensor
 
+    def of_class(self, label: int) -> "Truth":
+        """The same objects, with one class for C."""
+        kinds = self.learnt, self.difficult, self.crowds
+        return Truth(self.boxes, *(kind[:, label, None] for kind in kinds))
+
     def overlap(self, boxes: Tensor) -> tuple[Tensor, Tensor]:
-        """Each box's highest IoU with an object, and that object's index. 0 if there is none."""
-        ious = torch.cat([box_iou(boxes, self.boxes), boxes.new_zeros(len(boxes), 1)], 1)
-        best, index = ious.max(1)
+        """(R, C) each box's highest IoU with an object of each class, or 0, and that object."""
+        best, index = box_iou(boxes, self.boxes)[..., None].where(self.learnt, 0).max(1)
         return best, index
 
-    def unsure(self, boxes: Tensor) -> Tensor:
-        """Whether each box may show a difficult object, rather than a plain one or none."""
-        bar = self.overlap(boxes)[0].clamp(min=0.2)[:, None]
-        in_crowd = (share_inside(boxes, self.crowds) > 0.5) & (bar < 0.5)
-        return (box_iou(boxes, self.difficult) > bar).any(1) | in_crowd.any(1)
-
-    def mirrored(self, width: int) -> Self:
-        return type(self)(*(mirror(b, width) for b in (self.boxes, self.difficult, self.crowds)))
+    def unsure(self, boxes: Tensor, ious: Tensor) -> Tensor:
+        """(R, C) whether a box with these overlaps may show a difficult object instead."""
+        bar = ious.clamp(min=0.2)
+        difficult = box_iou(boxes, self.boxes)[..., None].where(self.difficult, 0).amax(1)
+        in_crowd = share_inside(boxes, self.boxes)[..., None].where(self.crowds, 0).amax(1)
+        return (difficult > bar) | (in_crowd > 0.5) & (bar < 0.5)
 
 
 class TrainingSet:
@@ -121,15 +131,15 @@ class TrainingSet:
         self.classes = dataset.classes
         self.held_out = hold_out(dataset, seed)
         self.key = fingerprint(dataset, scenes_key, seed)
-        self.objects = [
-            [
-                (index, number)
-                for index, image in enumerate(dataset)
-                for number in ((image.labels == label) & ~image.difficult).nonzero()[:, 0].tolist()
-            ]
-            for label in range(len(self.classes))
-        ]
+        self.truth = cache(self._truth)
+        self.objects: list[list[tuple[int, int]]] = [[] for _ in self.classes]
         """For each class, the image and the number within it of each object to learn from."""
+        self.labels: list[dict[int, int]] = [{} for _ in dataset]
+        """For each image, the class of each such object by its number."""
+        for index, image in enumerate(dataset):
+            for number in (~image.difficult).nonzero()[:, 0].tolist():
+                label = self.labels[index][number] = int(image.labels[number])
+                self.objects[label].append((index, number))
 
     def __len__(self) -> int:
         return len(self.dataset)
@@ -137,27 +147,34 @@ class TrainingSet:
     def images_with(self, label: int) -> list[int]:
         return sorted({index for index, _ in self.objects[label]})
 
-    def boxes(self, index: int) -> Tensor:
+    def _truth(self, index: int) -> Truth:
         image = self.dataset[index]
-        return (image.boxes * self.framing.scale(image.size)).to(self.device)
+        own = image.labels[:, None] == torch.arange(len(self.classes))
+        kinds = (own & kind[:, None] for kind in (~image.difficult, image.difficult, image.crowd))
+        fields = image.boxes * self.framing.scale(image.size), *kinds
+        return Truth(*(F.pad(field, (0, 0, 0, 1)) for field in fields)).to(self.device)
 
-    def truth(self, index: int, label: int) -> Truth:
-        image, boxes = self.dataset[index], self.boxes(index)
-        own = image.labels == label
-        kinds = ~image.difficult, image.difficult, image.crowd
-        return Truth(*(boxes[own & kind] for kind in kinds))
+    def boxes(self, index: int, numbers: Sequence[int]) -> Tensor:
+        """The boxes of some of an image's objects."""
+        return self.truth(index).boxes[constant(tuple(numbers), self.device)]
 
-    def near_misses(self, index: int, label: int, most: int) -> tuple[Tensor, Tensor]:
-        """For box regression: up to `most` proposals on each object, and their true boxes."""
-        truth, boxes = self.truth(index, label), self.scene(index).regions().boxes
-        ious, owners = truth.overlap(boxes)
-        near = (ious >= NEAR_IOU).nonzero()[:, 0]
-        near = near[sample(len(near), len(near), generator(self.seed, index, label))]
-        own = owners[near, None] == torch.arange(len(truth.boxes), device=self.device)
-        near = near[own.cumsum(0)[own] <= most]
-        return torch.cat([truth.boxes, boxes[near]]), torch.cat(
-            [truth.boxes, truth.boxes[owners[near]]]
-        )
+    def near_misses(self, index: int, rows: int, label: int | None = None) -> tuple[Tensor, Tensor]:
+        """For box regression: the objects of one class or all, and proposals on them.
+
+        A class gets about `rows` proposals over all images. Also returns each box's true box.
+        """
+        labels = {n: own for n, own in self.labels[index].items() if label in (None, own)}
+        most = (max(1, rows // len(self.objects[own])) for own in labels.values())
+        table = constant((tuple(labels), tuple(labels.values()), tuple(most)), self.device)
+        truth, boxes = self.truth(index), self.scene(index).regions().boxes
+        boxes = boxes[
+            send(sample(len(boxes), len(boxes), generator(self.seed, index)), self.device)
+        ]
+        ious, owners = (values.T[table[1]] for values in truth.overlap(boxes))
+        near = (ious >= NEAR_IOU) & (owners == table[0, :, None])
+        objects, proposals = (near & (near.cumsum(1) <= table[2, :, None])).nonzero(as_tuple=True)
+        true = truth.boxes[table[0]]
+        return torch.cat([true, boxes[proposals]]), torch.cat([true, true[objects]])
 
     def background_images(self, label: int) -> list[int]:
         """Shuffled images without the class, or all images if those are the fewer."""

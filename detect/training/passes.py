@@ -2,18 +2,18 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 
 import torch
 from torch import Tensor
 from torchvision.ops import box_iou
 
-from detect.data import load_image
 from detect.features import Backbone, Extractor, FeatureMap, Sift
-from detect.structures import Detections, Sample
+from detect.structures import Detections, Regions, Sample
 from detect.training.keys import code, fingerprint, generator, sample
 from detect.training.scenes import Framing, Scene
 from detect.training.stages import Stage, StagedModule
+from detect.training.threads import image_batches, on_device
 from detect.training.trained import Trained
 
 IMAGE_CODE = (
@@ -24,14 +24,12 @@ IMAGE_CODE = (
     "devices.py",
 )
 METHOD_CODE = "arpool", "midlevel", "training", "linear", "features", "boxes.py", "devices.py"
+MOST_WEAK_DETECTIONS = 100
+"""A detection under its class's threshold counts only among so many best of its image."""
 
 
 def _names(images: Sequence[Sample]) -> list[str]:
     return [fingerprint(image.digest, image.exif) for image in images]
-
-
-def _framed(image: Sample, framing: Framing) -> Tensor:
-    return framing(load_image(image.source, image.exif))
 
 
 @dataclass(frozen=True)
@@ -65,7 +63,7 @@ class Passes(StagedModule):
             chosen = sample(len(images), 200, random).tolist()
             pool = []
             for index in chosen:
-                image = _framed(images[index], framing).to(self.root_device)
+                image = framing.load(images[index]).to(self.root_device)
                 descriptors = extractor.describe(image[None] / 255).flatten(0, 3)
                 descriptors = descriptors[descriptors.any(1)]
                 pool.append(
@@ -81,51 +79,70 @@ class Passes(StagedModule):
         self, images: Sequence[Sample], framing: Framing, extractors: list[Extractor], seed: int
     ) -> tuple[Callable[[int], Scene], str]:
         """Find each image's proposals and maps. Returns a reader of scenes, and a key for them."""
-        names = _names(images)
+        scene, stages = self._scene_stages(images, framing, extractors, seed)
+        self.run(*stages)
+        return scene, fingerprint(stages)
 
+    def _scene_stages(
+        self, images: Sequence[Sample], framing: Framing, extractors: list[Extractor], seed: int
+    ) -> tuple[Callable[[int], Scene], list[Stage]]:
+        names, device = _names(images), self.root_device
+        by_size = sorted(range(len(images)), key=lambda index: images[index].size)
+        batches = image_batches(by_size, framing.pixels, device)
+
+        @lru_cache(2 * self.workers * max(map(len, batches), default=0))
         def framed(index: int) -> Tensor:
-            return _framed(images[index], framing)
+            return framing.load(images[index])
+
+        def propose(batch: list[int]) -> list[Regions]:
+            return [framing.propose(framed(index), seed) for index in batch]
 
         def maps(extractor: Extractor) -> Stage[list[FeatureMap]]:
-            by_size = sorted(range(len(images)), key=lambda index: images[index].size)
-            step = 1 if self.root_device.type == "cpu" else max(1, 2**20 // framing.pixels)
-            return self.batched_stage(
-                "features",
-                lambda batch: extractor([framed(index).to(self.root_device) for index in batch]),
-                names,
-                (code("features", *IMAGE_CODE), framing, extractor),
-                [by_size[start : start + step] for start in range(0, len(images), step)],
-            )
+            def extract(batch: list[int]) -> list[list[FeatureMap]]:
+                pixels = [framed(index).to(device, non_blocking=True) for index in batch]
+                return on_device(device, extractor, pixels)
+
+            needs = code("features", *IMAGE_CODE), framing, extractor
+            return Stage(self, "features", extract, names, needs, batches)
 
         needs = code("proposals", *IMAGE_CODE), framing, seed
-        regions = self.stage("proposals", lambda i: framing.propose(framed(i), seed), names, needs)
+        regions = Stage(self, "proposals", propose, names, needs, batches)
         pyramids = [maps(extractor) for extractor in extractors]
 
         def scene(index: int) -> Scene:
             return Scene(
                 framing.size(images[index].size),
                 extractors,
-                lambda: framed(index).to(self.root_device),
+                lambda: framed(index).to(device),
                 partial(regions.__getitem__, index),
                 lambda extractor: pyramids[extractor][index],
             )
 
-        return scene, fingerprint(regions, pyramids)
+        return scene, [regions, *pyramids]
 
     def find_all(self, name: str, model: Trained, images: Sequence[Sample]) -> Findings:
-        model = model.to(self.root_device)
-        scene, _ = self.scenes(images, model.framing, model.extractors, model.seed)
-        needs = code("proposals", *METHOD_CODE, *IMAGE_CODE), model
-        results = self.stage(
-            name, lambda index: model.find(scene(index), images[index].size), _names(images), needs
+        model, device = model.to(self.root_device), self.root_device
+        scene, stages = self._scene_stages(images, model.framing, model.extractors, model.seed)
+
+        def find(index: int) -> tuple[Detections, Detections | None]:
+            found, candidates = model.find(scene(index).loaded(), images[index].size, device)
+            best = torch.arange(len(found)) < MOST_WEAK_DETECTIONS
+            return found[best | model.confident(found)], candidates
+
+        results = Stage(
+            self,
+            name,
+            lambda batch: [find(index) for index in batch],
+            _names(images),
+            (code("proposals", *METHOD_CODE, *IMAGE_CODE), model),
+            stages[0].batches,
+            torch.device("cpu"),
         )
+        self.run(*stages, results)
         detections, on_objects = [], []
-        for index, image in enumerate(images):
-            found, candidates = results[index]
-            detections.append(found.to("cpu"))
+        for (found, candidates), image in zip(results, images):
+            detections.append(found[torch.arange(len(found))])  # A view would keep the candidates.
             if candidates is not None:
-                candidates = candidates.to("cpu")
-                on_objects.append(
-                    candidates[(box_iou(candidates.boxes, image.boxes) >= 0.5).any(1)]
-                )
+                on_object = (box_iou(candidates.boxes, image.boxes) >= 0.5).any(1)
+                on_objects.append(candidates[on_object])
         return Findings(detections, on_objects, scene)

@@ -11,10 +11,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from detect.boxes import sides
+from detect.data import load_image
 from detect.features import Extractor, FeatureMap
 from detect.proposals import selective_search
 from detect.records import Record
-from detect.structures import Dataset, Regions
+from detect.structures import Dataset, Regions, Sample
 
 USUAL_PIXELS, MOST_PIXELS = 190_000, 2_000_000
 SMALL_OBJECT_PX = 28
@@ -69,6 +70,9 @@ class Framing(Record):
             return image
         return F.interpolate(image[None].cpu(), size, mode="bilinear", antialias=True)[0]
 
+    def load(self, image: Sample) -> Tensor:
+        return self(load_image(image.source, image.exif))
+
     def propose(self, framed: Tensor, seed: int) -> Regions:
         """2,000 proposals for an image of the usual size, and more for a larger one."""
         growth = max(1.0, math.sqrt(self.pixels / USUAL_PIXELS))
@@ -92,6 +96,13 @@ class Scene:
     def pyramid(self, extractor: int = 0) -> list[FeatureMap]:
         """The maps that one of `extractors` gives."""
         return self._pyramid(extractor % len(self.extractors))
+
+    def loaded(self) -> Self:
+        """Fetch the proposals and maps now, so that the device does not wait for them later."""
+        self.regions()
+        for extractor in range(len(self.extractors)):
+            self.pyramid(extractor)
+        return self
 
     def mirrored(self) -> "Scene":
         """The scene flipped left to right, without proposals."""

@@ -6,6 +6,7 @@ from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -14,14 +15,16 @@ from lightning import LightningModule, Trainer
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from torch.utils.data import DataLoader
 
-from detect.records import unpack
+from detect.devices import memory
 from detect.training.cache import read_entry, write_entry
 from detect.training.keys import fingerprint
-from detect.training.threads import single_threaded
+from detect.training.threads import on_device, on_threads, single_threaded, workers
 
 T = TypeVar("T")
 RECENT_BYTES = 2**30
-"""The latest entries stay in memory up to this size, since solves read images many times."""
+"""The latest entries stay in memory, since solves read images many times: this much of them, or
+a quarter of a GPU."""
+READ_AHEAD = 64
 
 
 class Stage(Generic[T]):
@@ -30,40 +33,48 @@ class Stage(Generic[T]):
     def __init__(
         self,
         owner: "StagedModule",
-        folder: Path,
+        name: str,
         compute: Callable[[list[int]], Sequence[T]],
-        names: Sequence[str],
-        batches: list[list[int]],
+        items: int | Sequence[str],
+        needs: object,
+        batches: Sequence[Sequence[int]] | None = None,
+        device: torch.device | None = None,
     ) -> None:
-        self.key = fingerprint(folder.name, list(names))
-        self._owner, self._compute, self._batches = owner, compute, batches
+        """Results are read onto `device`, or else the owner's. See `batched_stage` for the rest."""
+        names = [str(item) for item in range(items)] if isinstance(items, int) else items
+        folder = owner.cache_dir / name / fingerprint(needs)
+        self.name, self.key = name, fingerprint(folder.name, list(names))
+        self.batches = [list(batch) for batch in batches or ([i] for i in range(len(names)))]
         self.paths = [folder / f"{name}.stage" for name in names]
+        self._owner, self._compute, self._device = owner, compute, device or owner.root_device
 
     def __len__(self) -> int:
         return len(self.paths)
 
     def __iter__(self) -> Iterator[T]:
-        return (self[item] for item in range(len(self)))
+        for start in range(0, len(self), READ_AHEAD):
+            yield from list(on_threads(self.__getitem__, range(len(self))[start:][:READ_AHEAD]))
 
     def __getitem__(self, item: int) -> T:
-        while (packed := self._owner.recall(self.paths[item])) is None:
+        while (entry := self._owner.recall(self.paths[item], self._device)) is None:
             self.paths[item].unlink(missing_ok=True)
-            self.fill(next(batch for batch in self._batches if item in batch))
-        return unpack(packed[0], self._owner.root_device)
+            self.fill(next(batch for batch in self.batches if item in batch))
+        return entry[0]
+
+    def lacks(self, items: list[int]) -> bool:
+        return not all(self.paths[item].exists() for item in items)
 
     def fill(self, items: list[int]) -> None:
-        with torch.no_grad():
-            for item, value in zip(items, self._compute(items), strict=True):
-                if not self.paths[item].exists():
-                    write_entry(self.paths[item], value)
+        for item, value in zip(items, self._compute(items), strict=True):
+            if not self.paths[item].exists():
+                write_entry(self.paths[item], value)
 
 
 class StagedModule(LightningModule):
     """Runs each stage's missing items through `Trainer.predict`, which shards them over ranks.
 
     Ranks exchange results through the cache, so the only collectives are at a stage's edges.
-    Within a rank, items run on one thread per core. On a GPU that overlaps decoding and
-    proposals with the device's work.
+    Within a rank, items run on threads, as `detect.training.threads` describes.
     """
 
     def attach(self, trainer: Trainer, cache_dir: Path, seed: int) -> None:
@@ -73,7 +84,9 @@ class StagedModule(LightningModule):
         self._recent: OrderedDict[Path, tuple[Any, int]] = OrderedDict()
         self._recent_bytes, self._lock = 0, threading.Lock()
         self._run_tasks(lambda items: None, [], 1)
-        self.workers = torch.get_num_threads()
+        self.workers = workers(self.root_device)
+        self.memory: int = trainer.strategy.broadcast(memory(self.root_device))
+        """The GPU's, or 0 on a CPU. It reaches keys, so all ranks take the first one's."""
 
     @property
     def root_device(self) -> torch.device:
@@ -118,37 +131,51 @@ class StagedModule(LightningModule):
         threaded: bool = True,
     ) -> Stage[T]:
         """As `stage`, but `compute` takes the items of one of `batches` together."""
-        names = [str(item) for item in range(items)] if isinstance(items, int) else items
-        tasks = [list(batch) for batch in batches or ([item] for item in range(len(names)))]
-        stage = Stage(self, self.cache_dir / name / fingerprint(needs), compute, names, tasks)
-        tasks = [task for task in tasks if not all(stage.paths[item].exists() for item in task)]
-        tasks = self.trainer.strategy.broadcast(tasks)  # Another job may be filling the cache.
+        work = partial(on_device, self.root_device, compute) if threaded else compute
+        stage = Stage(self, name, work, items, needs, batches)
+        self.run(stage, threaded=threaded)
+        return stage
 
-        columns = TextColumn(f"{name:<15}"), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
-        note = TextColumn("" if tasks else "cached")
-        quiet = not (self.trainer.is_global_zero and len(stage))
-        with self.timed(name), Progress(*columns, note, disable=quiet) as progress:
-            done = len(stage) - sum(map(len, tasks))
-            bar = progress.add_task(name, total=len(stage), completed=done)
+    def run(self, *stages: Stage[Any], threaded: bool = True) -> None:
+        """Fill stages that have the same batches in one pass, so that their work overlaps.
+
+        They share its time by how long the threads spent on each.
+        """
+        last, start = stages[-1], time.perf_counter()
+        tasks = [batch for batch in last.batches if any(stage.lacks(batch) for stage in stages)]
+        tasks = self.trainer.strategy.broadcast(tasks)  # Another job may be filling the cache.
+        spent = [(stage.name, 1e-9) for stage in stages]
+
+        name = TextColumn(f"{', '.join(stage.name for stage in stages):<19}")
+        columns = name, BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
+        quiet = not (self.trainer.is_global_zero and len(last))
+        with Progress(*columns, TextColumn("" if tasks else "cached"), disable=quiet) as progress:
+            bar = progress.add_task("", total=len(last), completed=len(last) - sum(map(len, tasks)))
 
             def work(batch: list[int]) -> None:
-                stage.fill(batch)
+                for stage in stages:
+                    began = time.perf_counter()
+                    if stage.lacks(batch):
+                        stage.fill(batch)
+                    spent.append((stage.name, time.perf_counter() - began))
                 progress.advance(bar, len(batch) * self.trainer.world_size)
 
             if tasks:
                 self._run_tasks(work, tasks, self.workers if threaded else 1)
-            progress.update(bar, completed=len(stage))
-        return stage
+            progress.update(bar, completed=len(last))
+        share = (time.perf_counter() - start) / sum(seconds for _, seconds in spent)
+        for stage_name, seconds in spent:
+            self.seconds[stage_name] += share * seconds
 
     def _run_tasks(
-        self, work: Callable[[list[int]], None], tasks: list[list[int]], workers: int
+        self, work: Callable[[list[int]], None], tasks: list[list[int]], threads: int
     ) -> None:
         # `predict` fails on a rank that gets nothing, so each gets at least an empty task.
         padded = tasks + [[]] * (self.trainer.world_size - len(tasks))
-        loader: DataLoader = DataLoader(padded, batch_size=32 * workers, collate_fn=list)  # type: ignore[arg-type]
-        self._work, self._pool = work, ThreadPoolExecutor(workers)
+        loader: DataLoader = DataLoader(padded, batch_size=32 * threads, collate_fn=list)  # type: ignore[arg-type]
+        self._work, self._pool = work, ThreadPoolExecutor(threads)
         try:
-            with single_threaded(workers > 1):
+            with single_threaded(threads > 1):
                 self.trainer.predict(self, loader, return_predictions=False)
         finally:
             self._pool.shutdown(cancel_futures=True)
@@ -162,13 +189,13 @@ class StagedModule(LightningModule):
             if self.trainer.received_sigterm:  # Lightning catches the signal and carries on.
                 raise SystemExit(143)
 
-    def recall(self, path: Path) -> tuple[Any, int] | None:
+    def recall(self, path: Path, device: torch.device) -> tuple[Any, int] | None:
         """Read a cache entry, from memory if it was read lately."""
-        if (entry := self._recent.get(path)) or (entry := read_entry(path)) is None:
+        if (entry := self._recent.get(path)) or (entry := read_entry(path, device)) is None:
             return entry
         with self._lock:
             self._recent_bytes += 0 if path in self._recent else entry[1]
             self._recent[path] = entry
-            while self._recent_bytes > RECENT_BYTES:
+            while self._recent_bytes > (self.memory // 4 or RECENT_BYTES):
                 self._recent_bytes -= self._recent.popitem(last=False)[1][1]
         return entry

@@ -22,6 +22,11 @@ def _members(found: Detections) -> Tensor:
     return torch.arange(len(found.classes), device=found.labels.device)[:, None] == found.labels
 
 
+def class_ranks(found: Detections) -> Tensor:
+    """(N,) how many boxes of its class come before each one."""
+    return _members(found).cumsum(1).gather(0, found.labels[None])[0] - 1
+
+
 def _classmates(found: Detections, labels: Tensor) -> tuple[Tensor, Tensor]:
     """For n labels, (n, M) the rows of `found` with each one, and false where they are padding."""
     members = _members(found)
@@ -48,8 +53,7 @@ class Suppression(Record):
         found = replace(found, boxes=clip_boxes_to_image(found.boxes, size))
         found = _best_first(found[(sides(found.boxes) > 0).all(1)])
         kept = found[batched_nms(found.boxes, found.scores, found.labels, self.iou).sort().values]
-        own = _members(kept).T
-        kept = kept[own.cumsum(0)[own] <= MOST_PER_CLASS]
+        kept = kept[class_ranks(kept) < MOST_PER_CLASS]
         if not (len(kept) and (self.blend or self.support or self.nesting)):
             return kept
 
@@ -64,7 +68,8 @@ class Suppression(Record):
             means = (weights * boxes).sum(1) / weights.sum(1)
             kept = replace(kept, boxes=clip_boxes_to_image(means, size))
         scores = kept.scores + self.support * ((1 + overlapping(0.7).sum(1)) / 2).log()
-        scores = scores - self.nesting * _nested(kept, scores)
+        if self.nesting:
+            scores = scores - self.nesting * _nested(kept, scores)
         return _best_first(replace(kept, scores=scores, adjustments=scores - kept.scores))
 
 

@@ -1,5 +1,11 @@
-"""Sharing the cores between images rather than within each tensor operation."""
+"""Sharing the cores between images rather than within each tensor operation.
 
+With a GPU, the cores decode images and find proposals, and hand the rest to two threads that feed
+the device. More would spend their time passing Python's lock between them.
+"""
+
+import functools
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -7,8 +13,11 @@ from typing import TypeVar
 
 import torch
 
+from detect.devices import chunk_size
+
 T = TypeVar("T")
 R = TypeVar("R")
+FEEDERS = 2
 
 
 @contextmanager
@@ -22,12 +31,37 @@ def single_threaded(enabled: bool = True) -> Iterator[None]:
         torch.set_num_threads(cores)
 
 
-def on_threads(work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
-    """`map` with one item per core at a time."""
-    workers = max(1, min(len(items), torch.get_num_threads()))
-    pool = ThreadPoolExecutor(workers)
+def on_threads(work: Callable[[T], R], items: Sequence[T], count: int = 0) -> Iterator[R]:
+    """`map` with `count` items at a time, or else one per core."""
+    count = max(1, min(len(items), count or torch.get_num_threads()))
+    pool = ThreadPoolExecutor(count)
     try:
-        with single_threaded(workers > 1):
+        with single_threaded(count > 1):
             yield from pool.map(work, items)
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+@functools.cache
+def _feeders() -> ThreadPoolExecutor:
+    """They last, since cuDNN keeps its plans for each thread."""
+    return ThreadPoolExecutor(FEEDERS, "feeder")
+
+
+def on_device(device: torch.device, work: Callable[..., R], *arguments: object) -> R:
+    """Call `work`, which makes many calls to the device, and wait for its result."""
+    if device.type == "cpu" or threading.current_thread().name.startswith("feeder"):
+        return work(*arguments)
+    return _feeders().submit(work, *arguments).result()
+
+
+def workers(device: torch.device) -> int:
+    """One per core, and spares that use the cores of those who wait for a GPU."""
+    cores = torch.get_num_threads()
+    return cores if device.type == "cpu" else cores + cores // 2
+
+
+def image_batches(items: Sequence[T], pixels: int, device: torch.device) -> list[list[T]]:
+    """Runs of images of up to `pixels` each, as long as the device takes and the cores allow."""
+    size = min(chunk_size(device, 256 * pixels, 0), max(1, len(items) // workers(device)))
+    return [list(items[start : start + size]) for start in range(0, len(items), size)]

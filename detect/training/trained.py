@@ -1,5 +1,6 @@
 """What training leaves: all that prediction needs."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import ClassVar
@@ -8,10 +9,11 @@ import torch
 from torch import Tensor
 from torchvision.ops import clip_boxes_to_image
 
-from detect.features import Extractor
+from detect.features import Extractor, FeatureMap
 from detect.records import Record
 from detect.structures import Detections
 from detect.training.scenes import Framing, Scene
+from detect.training.threads import on_device
 
 
 class Detector(Record):
@@ -50,22 +52,36 @@ class Trained(Record):
     keypoint_names: dict[str, tuple[str, ...]]
     mean_keypoints: dict[str, Tensor]
 
-    def scene(self, image: Tensor, device: torch.device) -> Scene:
-        """Frame a (3, H, W) uint8 image."""
-        framed = self.framing(image)
-        moved = cache(lambda: framed.to(device))
-        return Scene(
-            self.framing.size(image.shape[1:]),
-            self.extractors,
-            moved,
-            lambda: self.framing.propose(framed, self.seed).to(device),
-            lambda index: self.extractors[index]([moved()])[0],
-        )
+    def scenes(self, framed: Sequence[Tensor], device: torch.device) -> list[Scene]:
+        """The scenes of framed images, whose maps are computed together."""
+        moved = [image.to(device, non_blocking=True) for image in framed]
 
-    def find(self, scene: Scene, size: tuple[int, int]) -> tuple[Detections, Detections | None]:
-        """Run the detector, and return its results in the pixels of the original image."""
+        @cache
+        def pyramids(extractor: int) -> list[list[FeatureMap]]:
+            return on_device(device, self.extractors[extractor], moved)
+
+        def scene(index: int) -> Scene:
+            return Scene(
+                (framed[index].shape[1], framed[index].shape[2]),
+                self.extractors,
+                lambda: moved[index],
+                lambda: self.framing.propose(framed[index], self.seed).to(device),
+                lambda extractor: pyramids(extractor)[index],
+            )
+
+        return [scene(index) for index in range(len(framed))]
+
+    def confident(self, found: Detections) -> Tensor:
+        """Whether each detection reaches its class's threshold."""
+        bars = torch.tensor([self.thresholds[name] for name in self.category_ids])
+        return found.scores >= bars[found.labels]
+
+    def find(
+        self, scene: Scene, size: tuple[int, int], device: torch.device
+    ) -> tuple[Detections, Detections | None]:
+        """Run the detector. Its results are on the CPU, in the pixels of the original image."""
         scale = self.framing.scale(size)
-        found, candidates = self.detector(scene)
+        found, candidates = on_device(device, self.detector, scene)
         if candidates is not None:
             candidates = _unframe(candidates, scale, size)
         return _unframe(found, scale, size), candidates
