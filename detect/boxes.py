@@ -6,16 +6,18 @@ from torch import Tensor
 
 def sides(boxes: Tensor) -> Tensor:
     """(..., 2) widths and heights."""
-    return boxes[..., 2:] - boxes[..., :2]
+    low, high = boxes.chunk(2, -1)
+    return high - low
 
 
 def centres(boxes: Tensor) -> Tensor:
-    return (boxes[..., :2] + boxes[..., 2:]) / 2
+    low, high = boxes.chunk(2, -1)
+    return low.lerp(high, 0.5)
 
 
 def around(centre: Tensor, size: Tensor) -> Tensor:
     """Boxes from (..., 2) centres and sides."""
-    return torch.cat([centre - size / 2, centre + size / 2], -1)
+    return torch.cat([centre.sub(size, alpha=0.5), centre.add(size, alpha=0.5)], -1)
 
 
 def enlarge(boxes: Tensor, factor: float) -> Tensor:
@@ -33,8 +35,25 @@ def place(fractions: Tensor, boxes: Tensor) -> Tensor:
     return (boxes[..., None, :2] + pairs * sides(boxes)[..., None, :]).flatten(-2)
 
 
+def areas(boxes: Tensor) -> Tensor:
+    return sides(boxes).prod(-1)
+
+
+def _shared_areas(boxes: Tensor, others: Tensor) -> Tensor:
+    (low, high), (other_low, other_high) = (
+        boxes.unsqueeze(-2).chunk(2, -1),
+        others.unsqueeze(-3).chunk(2, -1),
+    )
+    return high.minimum(other_high).sub_(low.maximum(other_low)).clamp_(min=0).prod(-1)
+
+
 def share_inside(boxes: Tensor, others: Tensor) -> Tensor:
     """(..., n, m) share of each of (..., n) boxes that lies inside each of (..., m) others."""
-    own, others = boxes[..., None, :], others[..., None, :, :]
-    low, high = own[..., :2].maximum(others[..., :2]), own[..., 2:].minimum(others[..., 2:])
-    return (high - low).clamp(min=0).prod(-1) / sides(own).prod(-1).clamp(min=1e-9)
+    return _shared_areas(boxes, others) / areas(boxes).clamp_(min=1e-9).unsqueeze(-1)
+
+
+def iou(boxes: Tensor, others: Tensor) -> Tensor:
+    """(..., n, m) as torchvision's `box_iou`, in half the calls, and 0 for two empty boxes."""
+    shared = _shared_areas(boxes, others)
+    both = areas(boxes).unsqueeze(-1) + areas(others).unsqueeze(-2)
+    return shared / both.sub_(shared).clamp_(min=1e-9)

@@ -35,7 +35,17 @@ def cache_dir(tmp_path_factory):
 
 @pytest.fixture(scope="session", params=["arpool", "midlevel"])
 def trained(request, tmp_path_factory, cache_dir):
-    """The folder of a small, finished run of each method on the demo."""
+    """The folder of a small, finished run of each method on the demo, on a GPU if there is one."""
     folder = tmp_path_factory.mktemp(request.param, numbered=False)
     run("train", *SMALL[request.param], f"run_dir={folder}", f"cache_dir={cache_dir}")
     return folder
+
+
+@pytest.fixture(scope="session")
+def trained_on_cpu(trained, tmp_path_factory):
+    if not torch.cuda.is_available():
+        return trained
+    root = tmp_path_factory.mktemp("cpu")
+    places = f"run_dir={root / trained.name}", f"cache_dir={root / 'cache'}"
+    run("train", *SMALL[trained.name], "trainer.accelerator=cpu", *places)
+    return root / trained.name

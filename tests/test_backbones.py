@@ -111,7 +111,7 @@ def test_pooled_fc7_samples_each_map_as_roi_align_does(image, device):
 
 def test_fc7_scores_are_those_of_its_rows(image, device):
     fc7, image = Fc7(rank=256), image.to(device)
-    scene = Scene((192, 256), [fc7], lambda: image, None, lambda _: fc7([image])[0])
+    scene = Scene((192, 256), [fc7], lambda: image, list, lambda _: fc7([image])[0])
     boxes = torch.tensor([[[0.0, 0, 256, 60], [10, 60, 130, 190]]] * 2, device=device)
     masks = torch.stack([CONTEXT, CONTEXT & CONTEXT[0]]).to(device)
     pooler, models = (

@@ -21,19 +21,19 @@ def assert_agree(folder, single):
     assert images[0] == images[1]
 
 
-def test_two_processes_agree_with_one(trained, tmp_path):
-    finish(start("train", *SMALL[trained.name], "trainer.devices=2", *places(tmp_path)))
-    assert_agree(tmp_path / "run", trained)
+def test_two_processes_agree_with_one(trained_on_cpu, tmp_path):
+    finish(start("train", *SMALL[trained_on_cpu.name], "trainer.devices=2", *places(tmp_path)))
+    assert_agree(tmp_path / "run", trained_on_cpu)
 
 
-def test_two_nodes_agree_with_one_process(trained, tmp_path):
+def test_two_nodes_agree_with_one_process(trained_on_cpu, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = str(free.getsockname()[1])
     shared = os.environ | {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "OMP_NUM_THREADS": "1"}
-    arguments = *SMALL[trained.name], "trainer.num_nodes=2", *places(tmp_path)
+    arguments = *SMALL[trained_on_cpu.name], "trainer.num_nodes=2", *places(tmp_path)
     for node in [start("train", *arguments, env=shared | {"NODE_RANK": rank}) for rank in "01"]:
         finish(node)
-    assert_agree(tmp_path / "run", trained)
+    assert_agree(tmp_path / "run", trained_on_cpu)
 
 
 def test_more_ranks_than_test_images_or_classes(tmp_path):
@@ -67,10 +67,10 @@ def wait_for(process, folder):
         time.sleep(0.005)
 
 
-def test_a_killed_run_resumes(trained, tmp_path):
-    middle = "svrs" if trained.name == "arpool" else "hard negatives"
+def test_a_killed_run_resumes(trained_on_cpu, tmp_path):
+    middle = "svrs" if trained_on_cpu.name == "arpool" else "hard negatives"
     stops = [("features", signal.SIGKILL), (middle, signal.SIGKILL), ("test", signal.SIGKILL)]
-    arguments, written = (*SMALL[trained.name], *places(tmp_path)), {}
+    arguments, written = (*SMALL[trained_on_cpu.name], *places(tmp_path)), {}
     for stage, number in stops:
         process = start("train", *arguments)
         wait_for(process, tmp_path / "cache" / stage)
@@ -79,7 +79,7 @@ def test_a_killed_run_resumes(trained, tmp_path):
         written = {file: file.stat().st_mtime_ns for file in tmp_path.rglob("*.stage")} | written
     assert not (tmp_path / "run/metrics.json").exists()
     run("train", *arguments)
-    assert scores(tmp_path / "run") == scores(trained)
+    assert scores(tmp_path / "run") == scores(trained_on_cpu)
     assert {file: file.stat().st_mtime_ns for file in written} == written
 
 

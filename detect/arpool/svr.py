@@ -20,8 +20,8 @@ HARD_SCORE = 0.3
 MOST_MATCHES, MOST_HARD_NEGATIVES = 12_000, 4_000
 """Rows per exemplar. They bound memory whatever the size of the dataset."""
 MOST_NEGATIVE_IMAGES = 1500
-TOLERANCE = 0.01
-"""The solver's relative duality gap."""
+FIRST_TOLERANCE, TOLERANCE = 0.25, 0.04
+"""Relative duality gaps. The first SVRs only choose the hard negatives."""
 
 
 @dataclass(frozen=True)
@@ -122,4 +122,5 @@ class SvrTrainer:
             [own[:, 0] for own in values],
             [self.C * own[:, 1 : 2 + probe] for own in values],
         )
-        return fit_svr(rows, ious, costs, self.epsilon, tolerance=TOLERANCE)
+        tolerance = TOLERANCE if probe else FIRST_TOLERANCE
+        return fit_svr(rows, ious, costs, self.epsilon, tolerance=tolerance)

@@ -2,7 +2,8 @@
 
 Matrix products take the scores of a block and apply its changes. Between them a kernel descends
 within the block, on its Gram matrix. All problems step together, and the host waits only for the
-gaps, once an epoch. The symbols are those of `dual.py`.
+gaps, once an epoch. Each block pulls w its own way, so the answer is w's mean over an epoch.
+The symbols are those of `dual.py`.
 """
 
 import math
@@ -16,9 +17,9 @@ from detect.linear.dual import Problems, first_theta, row_gap, warn_unsolved
 from detect.linear.model import Linear
 from detect.records import concatenate
 
-BLOCK_ROWS = 512
-MAX_ROUNDS = 2000
-STIFFNESS = 0.2
+BLOCK_ROWS = 1024
+MAX_ROUNDS = 1000
+STIFFNESS = 0.05
 
 
 def solve(groups: Sequence[Problems], epsilon: float, tolerance: float) -> Linear:
@@ -77,26 +78,28 @@ class _Solver:
 
     def solve(self, tolerance: float) -> Linear:
         unsolved, random = torch.ones_like(self.shift, dtype=torch.bool), torch.Generator()
+        w = self.v.clone()
         for _ in range(MAX_ROUNDS):
-            gaps = self._epoch(unsolved, random)
-            goals, shift_gaps = tolerance * self._dual_value(), self.shift**2 / 2
-            if (unsolved & (gaps + shift_gaps <= 2 * goals)).any():  # Worth an exact look.
-                residual = self.targets - self._scores(self._weights(), self.rows)
-                unsolved &= self._gaps(self.alpha, residual) + shift_gaps > goals
+            mean, gaps = self._epoch(unsolved, random)
+            w, goals = mean.where(unsolved, w), tolerance * self._dual_value()
+            if (unsolved & (gaps <= 2.5 * goals)).any():  # Worth an exact look.
+                residual = self.targets - self._scores(w, self.rows)
+                exact = self._gaps(self.alpha, residual) + _total((w - self.v).square()) / 2
+                unsolved &= exact > goals
                 if not unsolved.any():
                     break
-            self.theta = self.theta.where(shift_gaps <= gaps, (2 * self.theta).clamp(max=1))
-            self.shift *= 1 - self.theta * unsolved
+            self.theta = self.theta.where(self.shift**2 / 2 <= gaps, (2 * self.theta).clamp(max=1))
+            self.shift *= 1 - self.theta
         else:
             warn_unsolved(tolerance)
-        w = self._weights().flatten(0, 1)
-        return Linear(w[:, :-1], w[:, -1])
+        return Linear(w.flatten(0, 1)[:, :-1], w.flatten(0, 1)[:, -1])
 
-    def _epoch(self, unsolved: Tensor, random: torch.Generator) -> Tensor:
-        """Visit each block once. Returns the sum of the rows' gaps as they were met."""
+    def _epoch(self, unsolved: Tensor, random: torch.Generator) -> tuple[Tensor, Tensor]:
+        """Visit each block once. Returns the mean w, and the rows' gaps as they were met."""
         from detect.linear.blockwise_triton import descend  # Triton comes only with CUDA.
 
         before, count = self.alpha.clone(), len(self.blocks)
+        mean = torch.zeros_like(self.v)
         for first in torch.randperm(count, generator=random).tolist():
             block = self.blocks[first]
             change = descend(
@@ -105,10 +108,8 @@ class _Solver:
                 self.theta, self.shift, unsolved, self.epsilon,
             )  # fmt: skip
             self.v += self._sum_rows(change, block)
-        return self._gaps(before, self.residual)
-
-    def _weights(self) -> Tensor:
-        return self.v + self.shift * self.u
+            mean.add_(self.v, alpha=1 / count).addcmul_(self.shift, self.u, value=1 / count)
+        return mean, self._gaps(before, self.residual)
 
     def _gaps(self, alpha: Tensor, residual: Tensor) -> Tensor:
         return _total(row_gap(alpha, residual, self.low, self.high, self.epsilon))

@@ -12,7 +12,8 @@ FALL = 0.01
 @triton.jit(do_not_specialize=["first", "stride", "rows", "size", "problems"])
 def _descend(  # type: ignore[no-untyped-def]  # Triton reads annotations as its own types.
     scores, grams, targets, lows, highs, alongs, alphas, residuals, thetas, shifts, unsolved,
-    epsilon, first, stride, rows, size, problems, FALL: tl.constexpr, BLOCK: tl.constexpr,
+    epsilon, first, stride, rows, size, problems,
+    FALL: tl.constexpr, BLOCK: tl.constexpr,
 ):  # fmt: skip
     k, i = tl.program_id(0).to(tl.int64), tl.arange(0, BLOCK)
     real, at = i < size, k * rows + first + i * stride
@@ -23,7 +24,8 @@ def _descend(  # type: ignore[no-untyped-def]  # Triton reads annotations as its
     residual = tl.load(targets + at, real, 0) - tl.load(scores + k * size + i, real, 0)
     residual -= shift * along
     tl.store(residuals + at, residual, real)
-    curvature = tl.maximum(tl.load(gram + i * size + i, real, 1) - relief * along, 1e-6)
+    squares = tl.load(gram + i * size + i, real, 1)
+    curvature = tl.maximum(squares - relief * along, 1e-6)
     give = 1 / curvature
 
     alpha, bar, steps = start, shift * 0, tl.load(unsolved + k) * 2 * size
@@ -63,6 +65,6 @@ def descend(
         _descend[(groups * problems,)](
             scores, gram, targets, low, high, along, alpha, residual, theta, shift,
             unsolved.view(torch.uint8), epsilon, first, stride, alpha.shape[2], size, problems,
-            FALL=FALL, BLOCK=max(512, triton.next_power_of_2(size)), num_warps=4,
+            FALL=FALL, BLOCK=triton.next_power_of_2(max(size, 1024)),
         )  # fmt: skip
     return scores

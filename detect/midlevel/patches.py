@@ -5,9 +5,8 @@ from itertools import groupby
 
 import torch
 from torch import Tensor
-from torchvision.ops import box_iou
 
-from detect.boxes import centres, enlarge, share_inside, sides
+from detect.boxes import centres, enlarge, iou, share_inside, sides
 from detect.devices import send
 from detect.midlevel.embedding import Embedding, gather_windows, window_boxes, window_grids
 from detect.midlevel.pooling import usable_levels
@@ -73,7 +72,7 @@ def _localising(windows: Tensor, boxes: Tensor, size_cells: int) -> Tensor:
         boxes = boxes[:, None]
         beyond = ((centres(windows) - centres(boxes)).abs() - sides(boxes) / 2).amax(2).abs()
         return beyond <= beyond.amin(1, keepdim=True) + sides(windows[0]).mean()
-    ious = box_iou(boxes, enlarge(windows, 1 + 2 / size_cells))
+    ious = iou(boxes, enlarge(windows, 1 + 2 / size_cells))
     best = ious.topk(min(LOCALISING_PATCHES, len(windows))).values
     return ious >= best[:, -1:].maximum(0.8 * best[:, :1])
 
@@ -128,7 +127,7 @@ def negative_bags(
         windows, levels = window_boxes(pyramid, embedding.size_cells)
         if not len(windows):
             continue
-        on = (share_inside(windows, truth.boxes) > 0.3) | (box_iou(windows, truth.boxes) > 0.2)
+        on = (share_inside(windows, truth.boxes) > 0.3) | (iou(windows, truth.boxes) > 0.2)
         free = ~(on & (truth.learnt[:, label] | truth.difficult[:, label])).any(1)
         # Objects mostly show on coarse levels, which have few windows: favour those.
         odds = window_grids(pyramid, embedding.size_cells)[0].prod(1).rsqrt()[levels] * free

@@ -10,9 +10,8 @@ from itertools import compress
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torchvision.ops import box_iou
 
-from detect.boxes import share_inside
+from detect.boxes import iou, share_inside
 from detect.devices import constant, send
 from detect.errors import InputError
 from detect.features import Extractor
@@ -102,13 +101,13 @@ class Truth(Record):
 
     def overlap(self, boxes: Tensor) -> tuple[Tensor, Tensor]:
         """(R, C) each box's highest IoU with an object of each class, or 0, and that object."""
-        best, index = box_iou(boxes, self.boxes)[..., None].where(self.learnt, 0).max(1)
+        best, index = iou(boxes, self.boxes)[..., None].where(self.learnt, 0).max(1)
         return best, index
 
     def unsure(self, boxes: Tensor, ious: Tensor) -> Tensor:
         """(R, C) whether a box with these overlaps may show a difficult object instead."""
         bar = ious.clamp(min=0.2)
-        difficult = box_iou(boxes, self.boxes)[..., None].where(self.difficult, 0).amax(1)
+        difficult = iou(boxes, self.boxes)[..., None].where(self.difficult, 0).amax(1)
         in_crowd = share_inside(boxes, self.boxes)[..., None].where(self.crowds, 0).amax(1)
         return (difficult > bar) | (in_crowd > 0.5) & (bar < 0.5)
 

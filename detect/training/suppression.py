@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
-from torchvision.ops import batched_nms, box_iou, clip_boxes_to_image
+from torchvision.ops import batched_nms, clip_boxes_to_image
 
-from detect.boxes import share_inside, sides
+from detect.boxes import iou, share_inside, sides
 from detect.records import Record
 from detect.structures import Detections
 
@@ -60,8 +60,8 @@ class Suppression(Record):
         rows, real = _classmates(found, kept.labels)
         boxes, behind = found.boxes[rows], found.scores[rows] - kept.scores[:, None]
 
-        def overlapping(iou: float) -> Tensor:
-            return (box_iou(kept.boxes[:, None], boxes)[:, 0] > iou) & real
+        def overlapping(bar: float) -> Tensor:
+            return (iou(kept.boxes[:, None], boxes)[:, 0] > bar) & real
 
         if self.blend:
             weights = ((behind / self.blend).clamp(max=0).exp() * overlapping(0.5))[..., None]
