@@ -14,7 +14,7 @@ from torch.utils.benchmark import Timer
 
 from detect.devices import fast_dtype
 from detect.features.llc import nearest_words
-from detect.midlevel.pooling import respond
+from detect.midlevel.kernels import respond
 from detect.runs.process import reuse_freed_memory
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
@@ -29,7 +29,7 @@ def compare(name: str, work: Callable[[], Tensor], left: Tensor, right: Tensor) 
     right, out = right.to(left).T.contiguous(), left.new_empty(len(left), len(right))
     calls = work, partial(torch.mm, left, right, out=out)
     timers = [Timer("call()", globals={"call": call}) for call in calls]
-    turns = [[timer.timeit(1).mean for timer in timers] for _ in range(4)]
+    turns = [[timer.timeit(1 if left.is_cpu else 20).mean for timer in timers] for _ in range(4)]
     ours, plain = (2e-9 * left.shape[1] * out.numel() / min(own) for own in zip(*turns))
     shape = f"{len(left)} × {left.shape[1]} × {right.shape[1]}"
     dtype = str(left.dtype).removeprefix("torch.")
@@ -38,7 +38,8 @@ def compare(name: str, work: Callable[[], Tensor], left: Tensor, right: Tensor) 
 
 def rows() -> Iterator[list[str]]:
     """The sizes are those of one 500×375 image."""
-    windows, elements = unit_rows(35_000, 256).to(fast_dtype(DEVICE)), unit_rows(512, 256)
+    count = 512 if DEVICE.type == "cpu" else 11_000  # A GPU takes all 20 classes' elements at once.
+    windows, elements = (unit_rows(n, 256).to(fast_dtype(DEVICE)) for n in (35_000, count))
     yield compare("Element responses", partial(respond, windows, elements), windows, elements)
     points = unit_rows(10_000, 128)
     for words in (unit_rows(4096, 128), unit_rows(8192, 128)):
