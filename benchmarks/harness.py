@@ -4,7 +4,7 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -28,6 +28,12 @@ def build_run(*settings: str) -> tuple[Method, DetectionData]:
     method = cli.build(config, "method", features=cli.build(config, "features"))
     method.attach(make_trainer(**config["trainer"]), Path(config["cache_dir"]), config["seed"])
     return method, cli.build(config, "data")
+
+
+def seconds(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
 
 
 @dataclass(frozen=True)

@@ -5,23 +5,15 @@ python benchmarks/interfaces.py VOC_ROOT RUN/model.ckpt ...
 
 import argparse
 import tempfile
-import time
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from harness import print_table, run_script
+from harness import print_table, run_script, seconds
 from PIL import Image
 
 import detect
 
 SIZES = (320, 240), (500, 375), (4000, 3000)
-
-
-def seconds(work: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    work()
-    return time.perf_counter() - start
 
 
 def measure(file: Path, root: Path, photos: list[Path], scratch: Path) -> list[str]:
