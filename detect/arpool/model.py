@@ -13,7 +13,7 @@ from detect.arpool.detector import RegionPoolingDetector
 from detect.arpool.exemplars import Exemplars, choose_exemplars
 from detect.arpool.matching import Matches, Samples, around_objects, best_matches, best_outside
 from detect.arpool.parts import crop, discover_parts
-from detect.arpool.pooling import Poolers, map_pooler, pool, pool_each
+from detect.arpool.pooling import Poolers, images_at_once, map_pooler, pool, pool_each
 from detect.arpool.svr import MOST_HARD_NEGATIVES, MOST_MATCHES, SvrTrainer
 from detect.arpool.transfer import Portraits, union
 from detect.boxes import mirror, sides
@@ -253,18 +253,27 @@ class RegionPooling(Method):
         most = MOST_MATCHES // self.N_train + 1
         return [images[i] for i in sample(len(images), most, generator(self.seed, label)).tolist()]
 
+    @property
+    def boxes_per_image(self) -> int:
+        """The most that an exemplar learns from, without mirrors."""
+        return self.N_train + self.setting("near_misses") + MOST_TRUE_BOXES
+
+    def row_length(self, exemplars: Exemplars) -> int:
+        per_part = 4096 if isinstance(self.features, Fc7) else exemplars.appearance.shape[1]
+        return per_part * exemplars.layouts.shape[1]
+
     def groups(self, data: TrainingSet, exemplars: Exemplars) -> list[list[int]]:
         """Split each class's exemplars into groups whose training rows fit in memory."""
-        per_part = 4096 if isinstance(self.features, Fc7) else exemplars.appearance.shape[1]
         if self.memory:  # Dense float16, and the solver's Gram matrices.
-            room, row = self.memory // 2, 2 * per_part * exemplars.layouts.shape[1] + 4 * BLOCK_ROWS
-        else:  # A sparse SIFT part has about 600 words, with indices, and is copied once.
-            per_part = 2400 if isinstance(self.features, Sift) else per_part
-            room, row = 2**31, 4 * per_part * exemplars.layouts.shape[1]
-        each = 1.5 * (self.N_train + self.setting("near_misses") + MOST_TRUE_BOXES)
+            room, row = self.memory // 2, 2 * self.row_length(exemplars) + 4 * BLOCK_ROWS
+        elif isinstance(self.features, Sift):  # A part's 600 words, with indices, and one copy.
+            room, row = 2**31, 16 * 600 * exemplars.layouts.shape[1]
+        else:
+            room, row = 2**31, 4 * self.row_length(exemplars)
         groups = []
         for label in range(len(data.classes)):
-            rows = each * len(self.positive_images(data, label)) + MOST_HARD_NEGATIVES
+            images = len(self.positive_images(data, label))
+            rows = 1.5 * images * self.boxes_per_image + MOST_HARD_NEGATIVES
             own = torch.arange(len(exemplars))[exemplars.of_class(label)]
             count = math.ceil(len(own) / max(1, room // (rows * row)))
             groups += [group.tolist() for group in own.tensor_split(count)]
@@ -278,7 +287,9 @@ class RegionPooling(Method):
         group: list[int],
     ) -> list[tuple[Linear, Linear]]:
         """Each exemplar's SVR, and its probe."""
-        settings = self.C, self.epsilon, self.mirror, self.likeness
+        values = len(group) * self.boxes_per_image * self.row_length(exemplars)
+        step = images_at_once(data.device, values)
+        settings = self.C, self.epsilon, self.mirror, self.likeness, step
         label = int(exemplars.labels[group[0]])
         trainer = SvrTrainer(
             data, matches, exemplars, label, slice(group[0], group[-1] + 1), *settings

@@ -8,7 +8,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from detect.arpool.exemplars import Exemplars
 from detect.arpool.matching import Matches, Samples
-from detect.arpool.pooling import Poolers, images_at_once
+from detect.arpool.pooling import Poolers
 from detect.arpool.rows import RowStore, score
 from detect.boxes import mirror
 from detect.devices import send
@@ -38,6 +38,8 @@ class SvrTrainer:
     epsilon: float
     mirror: bool
     likeness: float
+    step: int
+    """Images that are pooled at once."""
 
     def train(self, positive_images: list[int], negative_images: list[int]) -> Linear:
         """Each SVR after one round of hard negatives, and then the same without held-out images."""
@@ -45,7 +47,7 @@ class SvrTrainer:
         views += [(index, True) for index in positive_images if self.mirror]
         samples = [self._samples(*view) for view in views]
         store = RowStore(sum(len(own.ious) for own in samples) + MOST_HARD_NEGATIVES)
-        step = self._images_at_once(max(len(own.ious) for own in samples))
+        step = self.step
         for start in range(0, len(views), step):
             self._add_positives(store, views[start : start + step], samples[start : start + step])
 
@@ -56,10 +58,6 @@ class SvrTrainer:
             if (store.counts == limits).all():
                 break
         return self._solve(store, probe=True)
-
-    def _images_at_once(self, boxes: int) -> int:
-        parts = self.exemplars.layouts[self.group].shape[:2].numel()
-        return images_at_once(self.data.device, boxes * parts * 4096)
 
     def _samples(self, index: int, mirrored: bool) -> Samples:
         """The matches in an image that shows the class or, mirrored, the better half of them."""

@@ -4,7 +4,6 @@ With a GPU, the cores decode images and find proposals, and hand the rest to two
 the device. More would spend their time passing Python's lock between them.
 """
 
-import functools
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -18,6 +17,9 @@ from detect.devices import chunk_size
 T = TypeVar("T")
 R = TypeVar("R")
 FEEDERS = 2
+_feeders: dict[torch.device, ThreadPoolExecutor] = {}
+"""They last, since cuDNN keeps its plans for each thread."""
+_starting = threading.Lock()
 
 
 @contextmanager
@@ -42,17 +44,18 @@ def on_threads(work: Callable[[T], R], items: Sequence[T], count: int = 0) -> It
         pool.shutdown(cancel_futures=True)
 
 
-@functools.cache
-def _feeders() -> ThreadPoolExecutor:
-    """They last, since cuDNN keeps its plans for each thread."""
-    return ThreadPoolExecutor(FEEDERS, "feeder")
+def _start_feeder(device: torch.device) -> None:
+    with _starting:  # Torch loads its linear algebra at first use, which fails on two threads.
+        torch.linalg.inv(torch.ones(1, 1, device=device))
 
 
 def on_device(device: torch.device, work: Callable[..., R], *arguments: object) -> R:
     """Call `work`, which makes many calls to the device, and wait for its result."""
     if device.type == "cpu" or threading.current_thread().name.startswith("feeder"):
         return work(*arguments)
-    return _feeders().submit(work, *arguments).result()
+    if device not in _feeders:
+        _feeders.setdefault(device, ThreadPoolExecutor(FEEDERS, "feeder", _start_feeder, (device,)))
+    return _feeders[device].submit(work, *arguments).result()
 
 
 def workers(device: torch.device) -> int:
