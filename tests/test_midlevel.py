@@ -1,19 +1,27 @@
 import math
+from unittest import mock
 
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 
+from detect.boxes import mirror
+from detect.data.demo import demo_dataset
 from detect.devices import has_bfloat16
-from detect.features import FeatureMap
+from detect.features import FeatureMap, Hog
 from detect.linear import Linear
 from detect.linear.boxes import BoxRegressor
 from detect.midlevel.classifier import Scaling, apply
-from detect.midlevel.embedding import Embedding, gather_windows, locate, window_grids
+from detect.midlevel.embedding import Embedding, gather_windows, locate, window_boxes, window_grids
+from detect.midlevel.examples import Budget
 from detect.midlevel.kernels import rectangle_maxima, respond
 from detect.midlevel.mining import MINERS, mine, rank_by_coverage
+from detect.midlevel.patches import positive_bags, sample_windows
 from detect.midlevel.pooling import MaxPooler
+from detect.training.examples import TrainingSet
+from detect.training.scenes import Framing
+from detect.training.trained import Trained
 
 SIZE = 3
 
@@ -176,3 +184,28 @@ def test_box_regression_undoes_a_known_shift(device):
     torch.testing.assert_close(
         regressor(rows[150:], boxes[150:]).cpu(), truths[150:], atol=0.02, rtol=0
     )
+
+
+def test_bags_hold_the_windows_at_their_boxes(device):
+    hog, dataset = Hog(1, 1, 1.0), demo_dataset("train", 4)
+    model = Trained(None, Framing(), [hog], 0, {}, {}, {}, {})
+    scenes = model.scenes([image.source for image in dataset], device)
+    data = TrainingSet(dataset, model.framing, [hog], scenes.__getitem__, "", 0, device)
+    embedding = Embedding.fit(sample_windows(data, 4, 2000), 4, 16)
+    for bags in positive_bags(data, 0, embedding, 1.5, 5, seeded()):
+        for number, (vectors, boxes, image) in enumerate(zip(*vars(bags).values())):
+            scene = scenes[image]
+            if number % 2:
+                assert (boxes[:, 0] > boxes[:, 2]).all()
+                scene, boxes = scene.mirrored(), mirror(boxes[:, [2, 1, 0, 3]], scene.size[1])
+            picks = torch.cdist(boxes, window_boxes(scene.pyramid(), 4)[0]).argmin(1)
+            expected = embedding.of_windows(gather_windows(scene.pyramid(), 4, picks))
+            torch.testing.assert_close(vectors, expected, atol=1e-4, rtol=0)
+
+
+def test_a_small_gpu_gets_fewer_rows():
+    voc = mock.MagicMock(objects=[range(630)] * 20, __len__=lambda _: 5011)
+    large, small = (Budget.choose(voc, 77_000, memory) for memory in (2**36, 2**33))
+    assert large.stride == 1 < small.stride
+    assert large.hard_per_image > 15 > small.hard_per_image
+    assert Budget.choose(voc, 4224, 2**33) == Budget(24, 1)

@@ -1,6 +1,5 @@
 """Training Adaptive Region Pooling, stage by stage in the paper's order."""
 
-import math
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
@@ -11,16 +10,16 @@ from torch import Tensor
 
 from detect.arpool.detector import RegionPoolingDetector
 from detect.arpool.exemplars import Exemplars, choose_exemplars
+from detect.arpool.groups import Grouping
 from detect.arpool.matching import Matches, Samples, around_objects, best_matches, best_outside
 from detect.arpool.parts import crop, discover_parts
-from detect.arpool.pooling import Poolers, images_at_once, map_pooler, pool, pool_each
-from detect.arpool.svr import MOST_HARD_NEGATIVES, MOST_MATCHES, SvrTrainer
+from detect.arpool.pooling import Poolers, map_pooler, pool, pool_each
+from detect.arpool.svr import MOST_MATCHES, SvrTrainer
 from detect.arpool.transfer import Portraits, union
 from detect.boxes import mirror, sides
 from detect.errors import InputError, check_choice, check_count, check_flag, check_number
-from detect.features import Backbone, Extractor, Fc7, Sift, layouts
+from detect.features import Backbone, Extractor, Sift, layouts
 from detect.linear import Linear
-from detect.linear.blockwise import BLOCK_ROWS
 from detect.linear.boxes import BoxRegressor
 from detect.records import concatenate
 from detect.structures import Dataset
@@ -134,14 +133,7 @@ class RegionPooling(Method):
             len(data),
             (chosen, exemplars.areas, self.N_train, self.true_boxes, self.setting("near_misses")),
         )
-        svrs = self.batched_stage(
-            "svrs",
-            partial(self.train_svrs, data, exemplars, matches),
-            len(exemplars),
-            (parts, matches, self.C, self.epsilon, self.mirror, self.likeness),
-            self.groups(data, exemplars),
-            threaded=not self.memory,  # One group fills a GPU.
-        )
+        svrs = self.train_svrs(data, exemplars, matches, parts)
         regressors = self.stage(
             "box regression",
             partial(self.train_box_regressor, data),
@@ -197,11 +189,8 @@ class RegionPooling(Method):
         self, data: TrainingSet, image: int, number: int, mean: float, spread: float
     ) -> Exemplars:
         """Discover one exemplar's parts, and record what matching and transfer need."""
-        scene, box, labelled = (
-            data.scene(image),
-            data.boxes(image, [number])[0],
-            data.dataset[image],
-        )
+        scene, labelled = data.scene(image), data.dataset[image]
+        (box,) = data.boxes(image, [number])
         parts = discover_parts(scene.regions(), box, self.L, self.part_overlap)
         appearance, pyramid = (
             pool(map_pooler([scene], -1), box[None], layout).to_dense().float()
@@ -228,11 +217,9 @@ class RegionPooling(Method):
         return torch.cat([masks, layouts.CONTEXT]) if self.context else masks
 
     def match(self, data: TrainingSet, exemplars: Exemplars, index: int) -> Matches:
-        scene, truth, random = (
-            data.scene(index),
-            data.truth(index),
-            generator(self.seed, "near", index),
-        )
+        """The boxes that one image gives the exemplars to learn from."""
+        scene, truth = data.scene(index), data.truth(index)
+        random = generator(self.seed, "near", index)
         similarity = exemplars.similarities(Poolers([scene]), scene.regions())
         proposals, labels, samples = scene.regions().boxes, data.labels[index], {}
         ious, owners = truth.overlap(proposals)
@@ -253,49 +240,27 @@ class RegionPooling(Method):
         most = MOST_MATCHES // self.N_train + 1
         return [images[i] for i in sample(len(images), most, generator(self.seed, label)).tolist()]
 
-    @property
-    def boxes_per_image(self) -> int:
-        """The most that an exemplar learns from, without mirrors."""
-        return self.N_train + self.setting("near_misses") + MOST_TRUE_BOXES
-
-    def row_length(self, exemplars: Exemplars) -> int:
-        per_part = 4096 if isinstance(self.features, Fc7) else exemplars.appearance.shape[1]
-        return per_part * exemplars.layouts.shape[1]
-
-    def groups(self, data: TrainingSet, exemplars: Exemplars) -> list[list[int]]:
-        """Split each class's exemplars into groups whose training rows fit in memory."""
-        if self.memory:  # Dense float16, and the solver's Gram matrices.
-            room, row = self.memory // 2, 2 * self.row_length(exemplars) + 4 * BLOCK_ROWS
-        elif isinstance(self.features, Sift):  # A part's 600 words, with indices, and one copy.
-            room, row = 2**31, 16 * 600 * exemplars.layouts.shape[1]
-        else:
-            room, row = 2**31, 4 * self.row_length(exemplars)
-        groups = []
-        for label in range(len(data.classes)):
-            images = len(self.positive_images(data, label))
-            rows = 1.5 * images * self.boxes_per_image + MOST_HARD_NEGATIVES
-            own = torch.arange(len(exemplars))[exemplars.of_class(label)]
-            count = math.ceil(len(own) / max(1, room // (rows * row)))
-            groups += [group.tolist() for group in own.tensor_split(count)]
-        return groups
-
     def train_svrs(
-        self,
-        data: TrainingSet,
-        exemplars: Exemplars,
-        matches: Stage[Matches],
-        group: list[int],
-    ) -> list[tuple[Linear, Linear]]:
-        """Each exemplar's SVR, and its probe."""
-        values = len(group) * self.boxes_per_image * self.row_length(exemplars)
-        step = images_at_once(data.device, values)
-        settings = self.C, self.epsilon, self.mirror, self.likeness, step
-        label = int(exemplars.labels[group[0]])
-        trainer = SvrTrainer(
-            data, matches, exemplars, label, slice(group[0], group[-1] + 1), *settings
+        self, data: TrainingSet, exemplars: Exemplars, matches: Stage[Matches], parts: Stage
+    ) -> Stage[tuple[Linear, Linear]]:
+        """Each exemplar's SVR and its probe, a group of one class's exemplars at a time."""
+        boxes = self.N_train + self.setting("near_misses") + MOST_TRUE_BOXES
+        grouping = Grouping(exemplars, self.features, boxes, self.memory)
+        images = [self.positive_images(data, label) for label in range(len(data.classes))]
+        settings = self.C, self.epsilon, self.mirror, self.likeness
+
+        def train(group: list[int]) -> list[tuple[Linear, Linear]]:
+            label, own = int(exemplars.labels[group[0]]), slice(group[0], group[-1] + 1)
+            step = grouping.images_at_once(group)
+            trainer = SvrTrainer(data, matches, exemplars, label, own, *settings, step)
+            svrs = trainer.train(images[label], data.background_images(label))
+            return [(svrs[2 * row], svrs[2 * row + 1]) for row in range(len(group))]
+
+        groups = [g for label, own in enumerate(images) for g in grouping.split(label, len(own))]
+        needs, fills_gpu = (parts, matches, settings), self.memory > 0
+        return self.batched_stage(
+            "svrs", train, len(exemplars), needs, groups, threaded=not fills_gpu
         )
-        svrs = trainer.train(self.positive_images(data, label), data.background_images(label))
-        return [(svrs[2 * row], svrs[2 * row + 1]) for row in range(len(group))]
 
     def train_box_regressor(self, data: TrainingSet, label: int) -> BoxRegressor:
         images = self.positive_images(data, label)

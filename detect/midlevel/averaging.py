@@ -67,23 +67,17 @@ class MeanPooler(Record):
         return [v.to(dtype).contiguous() for v in (self.elements.T, self.means, self.mixing)]
 
     def _responses(self, pyramid: list[FeatureMap], mixed: bool = True) -> MapPooler:
-        responses, (elements, means, mixing), size = [], self._fast, self.embedding.size_cells
-        grids, count = window_grids(pyramid, size)
-        windows = self.embedding.at(
-            pyramid, *locate(grids, torch.arange(count, device=grids.device))
-        )
-        for some in windows.split(max(2048, chunk_size(grids.device, len(means), 0))):
-            centred = (some @ elements).relu_().sub_(means)
+        (level,), size = pyramid, self.embedding.size_cells
+        (grids, count), (elements, means, mixing) = window_grids(pyramid, size), self._fast
+        places, responses = locate(grids, torch.arange(count, device=grids.device)), []
+        step = max(2048, chunk_size(grids.device, len(means), 0))
+        for windows in self.embedding.at(pyramid, *places).split(step):
+            centred = (windows @ elements).relu_().sub_(means)
             responses.append(centred @ mixing if mixed else centred)
-        (level,) = pyramid
-        rows, columns = window_grid(level, size)
+        values = torch.cat(responses).view(*window_grid(level, size), -1)
         # A window's response belongs at its centre.
-        x1, y1, x2, y2 = level.extent
-        x, y = (
-            (size - 1) / 2 * side / cells
-            for side, cells in zip((x2 - x1, y2 - y1), level.values.shape[1::-1])
-        )
-        values = torch.cat(responses).view(rows, columns, -1)
+        (x1, y1, x2, y2), (rows, columns) = level.extent, level.values.shape[:2]
+        x, y = (x2 - x1) / columns * (size - 1) / 2, (y2 - y1) / rows * (size - 1) / 2
         return MapPooler([FeatureMap(values, (x1 + x, y1 + y, x2 - x, y2 - y))])
 
     def _layout(self) -> Tensor:

@@ -77,6 +77,22 @@ def _localising(windows: Tensor, boxes: Tensor, size_cells: int) -> Tensor:
     return ious >= best[:, -1:].maximum(0.8 * best[:, :1])
 
 
+def _with_mirrors(
+    data: TrainingSet, image: int, embedding: Embedding, boxes: Tensor, picks: Tensor
+) -> Bags:
+    """The bags of (m, 2, P) windows, with the second of each pair mirrored."""
+    pyramid, size = data.scene(image).pyramid(), embedding.size_cells
+    cells = gather_windows(pyramid, size, picks.flatten()).view(*picks.shape, size, size, -1)
+    # Windows that lie one below another form a map, which the extractor can mirror.
+    column = replace(pyramid[0], values=cells[:, 1].flatten(0, 2))
+    cells[:, 1] = data.extractors[0].mirror(column).values.view_as(cells[:, 1])
+    boxes[:, 1, :, ::2] = boxes[:, 1, :, ::2].flip(2)
+    vectors = embedding.of_windows(cells.view(picks.numel(), -1)).view(
+        -1, picks.shape[2], len(embedding.offsets)
+    )
+    return Bags(vectors, boxes.flatten(0, 1), picks.new_full((len(vectors),), image))
+
+
 def positive_bags(
     data: TrainingSet,
     label: int,
@@ -90,23 +106,15 @@ def positive_bags(
     objects = [
         objects[i] for i in sample(len(objects), MOST_OBJECTS, random).sort().values.tolist()
     ]
-    found, cells_across = [], embedding.size_cells
+    found, cells = [], embedding.size_cells
     for image, pairs in groupby(objects, lambda pair: pair[0]):
         pyramid, boxes = data.scene(image).pyramid(), data.boxes(image, [n for _, n in pairs])
-        windows, levels = window_boxes(pyramid, cells_across)
+        windows, levels = window_boxes(pyramid, cells)
         usable = usable_levels(pyramid, enlarge(boxes, reach))[:, levels]
-        on, around = _on_objects(windows, usable, boxes), _localising(windows, boxes, cells_across)
-        picks = [_spread(on, 2 * size, random), _spread(around, 2 * LOCALISING_PATCHES, random)]
-        picks = torch.cat(picks, 1).unflatten(1, (-1, 2)).mT  # Every other one will be mirrored.
-        cells = gather_windows(pyramid, cells_across, picks.flatten()).unflatten(0, picks.shape)
-        column = replace(
-            pyramid[0], values=cells[:, 1].reshape(-1, cells_across, pyramid[0].values.shape[2])
-        )
-        cells[:, 1] = data.extractors[0].mirror(column).values.view_as(cells[:, 1])
-        places = windows[picks]
-        places[:, 1, :, ::2] = places[:, 1, :, ::2].flip(2)
-        vectors = embedding.of_windows(cells.flatten(0, 2)).unflatten(0, (2 * len(boxes), -1))
-        found.append(Bags(vectors, places.flatten(0, 1), picks.new_full((len(vectors),), image)))
+        on = _spread(_on_objects(windows, usable, boxes), 2 * size, random)
+        around = _spread(_localising(windows, boxes, cells), 2 * LOCALISING_PATCHES, random)
+        picks = torch.cat([on, around], 1).unflatten(1, (-1, 2)).mT
+        found.append(_with_mirrors(data, image, embedding, windows[picks], picks))
     bags = concatenate(found)
     parts, wholes = (
         Bags(bags.vectors[:, own].contiguous(), bags.boxes[:, own], bags.images)

@@ -164,15 +164,14 @@ class TrainingSet:
         """
         labels = {n: own for n, own in self.labels[index].items() if label in (None, own)}
         most = (max(1, rows // len(self.objects[own])) for own in labels.values())
-        table = constant((tuple(labels), tuple(labels.values()), tuple(most)), self.device)
+        table = tuple(labels), tuple(labels.values()), tuple(most)
+        numbers, classes, limits = constant(table, self.device)
         truth, boxes = self.truth(index), self.scene(index).regions().boxes
-        boxes = boxes[
-            send(sample(len(boxes), len(boxes), generator(self.seed, index)), self.device)
-        ]
-        ious, owners = (values.T[table[1]] for values in truth.overlap(boxes))
-        near = (ious >= NEAR_IOU) & (owners == table[0, :, None])
-        objects, proposals = (near & (near.cumsum(1) <= table[2, :, None])).nonzero(as_tuple=True)
-        true = truth.boxes[table[0]]
+        order = sample(len(boxes), len(boxes), generator(self.seed, index))
+        boxes, true = boxes[send(order, self.device)], truth.boxes[numbers]
+        ious, owners = (values.T[classes] for values in truth.overlap(boxes))
+        near = (ious >= NEAR_IOU) & (owners == numbers[:, None])
+        objects, proposals = (near & (near.cumsum(1) <= limits[:, None])).nonzero(as_tuple=True)
         return torch.cat([true, boxes[proposals]]), torch.cat([true, true[objects]])
 
     def background_images(self, label: int) -> list[int]:

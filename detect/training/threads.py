@@ -35,10 +35,13 @@ def single_threaded(enabled: bool = True) -> Iterator[None]:
 
 def on_threads(work: Callable[[T], R], items: Sequence[T], count: int = 0) -> Iterator[R]:
     """`map` with `count` items at a time, or else one per core."""
-    count = max(1, min(len(items), count or torch.get_num_threads()))
+    count = min(len(items), count or torch.get_num_threads())
+    if count <= 1:
+        yield from map(work, items)
+        return
     pool = ThreadPoolExecutor(count)
     try:
-        with single_threaded(count > 1):
+        with single_threaded():
             yield from pool.map(work, items)
     finally:
         pool.shutdown(cancel_futures=True)
