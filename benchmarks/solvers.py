@@ -116,7 +116,9 @@ def final_problem(*settings: str) -> Problem:
 
 def compare(name: str, problem: Problem) -> list[str]:
     """A table row. liblinear gets the loosest of its tolerances that comes within 0.1%."""
-    optimum = problem.objective(fit_ours(problem, TOLERANCE / 10)[0])  # also loads the kernels
+    optimum = problem.objective(
+        fit_ours(problem, TOLERANCE / (10 if CUDA else 100))[0]
+    )  # also loads the kernels
 
     def excess(model: Linear) -> float:
         return float((problem.objective(model) / optimum - 1).max())
