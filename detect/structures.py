@@ -43,6 +43,10 @@ class Sample:
     """(N, K, 3) as x, y and visibility, which is 0 where unlabelled. K is the dataset's most."""
     exif: bool = True
     """Whether the labels mean the image as its EXIF orientation shows it."""
+    name: str = ""
+    """The file's path below the dataset's root, or the id of a drawn image."""
+    group: str = ""
+    """Shared by copies of one photo, such as identical files and Roboflow's variants."""
 
 
 @dataclass(frozen=True, eq=False)

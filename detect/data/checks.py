@@ -11,6 +11,7 @@ import torch
 from detect.data import masks
 from detect.data.catalog import Annotation, Catalog, Entry
 from detect.data.classes import Classes
+from detect.data.copies import group_copies
 from detect.data.images import ImageInfo, inspect_image
 from detect.data.text import located, some
 from detect.errors import InputError
@@ -43,9 +44,11 @@ def build_dataset(
             except InputError as error:
                 skipped[name] = str(error)
                 continue
-            samples.append(replace(sample, id=identifier))
+            samples.append(replace(sample, id=identifier, name=sample.name or name))
             place = name if entry.origin == name else f"{name} in {entry.origin}"
             notes += [*entry.notes, *((cause, place) for cause in causes)]
+    groups = group_copies([s.name for s in samples], [s.digest for s in samples])
+    samples = [replace(sample, group=group) for sample, group in zip(samples, groups)]
     warnings = (*catalog.warnings, *classes.warnings, *_group_notes(notes))
     return Dataset(samples, classes.names, classes.ids, keypoint_names, warnings, skipped)
 
@@ -133,6 +136,7 @@ def _build_sample(
         masks=tuple(rles),
         keypoints=torch.from_numpy(_keypoints(objects, keypoints, scale)),
         exif=exif,
+        name=entry.drawn.name if entry.drawn else "",
     )
     return sample, causes
 

@@ -185,10 +185,11 @@ def _sample(name: str, objects: list[_Object], pixels: np.ndarray, owners: np.nd
         keypoints.append([(p.real, p.imag, 1 + visible[int(p.imag), int(p.real)]) for p in points])
     boxes = torch.tensor(rle.toBbox(masks), dtype=torch.float32)
     boxes[:, 2:] += boxes[:, :2]
+    digest = hashlib.sha256(pixels.tobytes()).hexdigest()
     return Sample(
         id=name,
         source=torch.from_numpy(pixels).permute(2, 0, 1).contiguous(),
-        digest=hashlib.sha256(pixels.tobytes()).hexdigest(),
+        digest=digest,
         size=(HEIGHT, WIDTH),
         boxes=boxes,
         labels=torch.tensor([item.label for item in objects]),
@@ -196,4 +197,6 @@ def _sample(name: str, objects: list[_Object], pixels: np.ndarray, owners: np.nd
         crowd=torch.zeros(len(objects), dtype=torch.bool),
         masks=tuple(masks),
         keypoints=torch.tensor(keypoints, dtype=torch.float32),
+        name=name,
+        group=digest,
     )

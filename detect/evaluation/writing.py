@@ -21,23 +21,28 @@ def write_detections(
     detections: Sequence[Detections],
     category_ids: Mapping[str, int],
     *,
+    file_names: Sequence[str] | None = None,
     transfer: bool = False,
 ) -> None:
     """Write COCO results, unrounded, one row to a line.
 
-    Rows also have `category_name`, and `exemplar` where there is one. `transfer` adds any masks and
-    keypoints. A class that is not in `category_ids` gets the id -1.
+    Rows also have `category_name`, `file_name` if `file_names` gives one for each image, and
+    `exemplar` where there is one. `transfer` adds any masks and keypoints. A class that is not in
+    `category_ids` gets the id -1.
     """
     names, ids = list(category_ids), [*category_ids.values(), -1]
     detected = {name for found in detections for name in found.classes}
     id_of = {name: ids[find_name(name, names)] for name in detected}
+    images: list[dict[str, Any]] = [{"image_id": image_id} for image_id in image_ids]
+    if file_names is not None:
+        images = [row | {"file_name": name} for row, name in zip(images, file_names, strict=True)]
     with atomic(Path(path)) as scratch, scratch.open("w", encoding="utf-8") as file:
         file.write("[")
         separator = "\n"
-        for image_id, size, found in zip(image_ids, sizes, detections, strict=True):
+        for image, size, found in zip(images, sizes, detections, strict=True):
             columns = _columns(found, id_of) | (_transferred(found, size) if transfer else {})
             for values in zip(*columns.values()):
-                row = {"image_id": image_id, **dict(zip(columns, values))}
+                row = image | dict(zip(columns, values))
                 file.write(separator + json.dumps(row))
                 separator = ",\n"
         file.write("\n]\n")

@@ -100,7 +100,8 @@ def _finish(
     dataset, found = data.test_set, findings.detections
     ids, sizes = [image.id for image in dataset], [image.size for image in dataset]
     category_ids = dict(zip(dataset.classes, dataset.category_ids))
-    write_detections(folder.path / "detections.json", ids, sizes, found, category_ids)
+    path, names = folder.path / "detections.json", [image.name for image in dataset]
+    write_detections(path, ids, sizes, found, category_ids, file_names=names)
     if data.format == "voc2010" and model is not None:
         pretrained = any(isinstance(extractor, Backbone) for extractor in model.extractors)
         split = "val" if data.scorable else "test"
