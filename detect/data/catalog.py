@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 from detect.data.folder import SPLIT_WORDS, Folder, image_key, to_path
+from detect.data.images import ImageInfo
 from detect.data.text import fold, located, read_lines, some
 from detect.errors import InputError
 from detect.structures import Rle, Sample
@@ -52,6 +53,8 @@ class Entry:
     """False if nothing says what the image shows, so that it is not a negative either."""
     drawn: Sample | None = None
     """The finished sample, for an image that has no file."""
+    info: ImageInfo | InputError | None = None
+    """What decoding the image gave, once `inspect_entries` has done so."""
     error: str | None = None
     notes: list[tuple[str, str]] = field(default_factory=list)
     """The cause and the place of each warning."""

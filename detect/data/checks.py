@@ -32,25 +32,33 @@ def build_dataset(
     }
     keypoints = max(map(len, keypoint_names.values()), default=0)
     samples, skipped, notes = [], {}, []
-    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-        infos = pool.map(lambda entry: _inspect(entry, exif), entries)
-        for entry, identifier, info in zip(entries, _unique_ids(catalog, entries), infos):
-            name = catalog.name(entry.image)
-            try:
-                if isinstance(info, InputError):
-                    raise info
-                with located(entry.origin):
-                    sample, causes = _build_sample(entry, info, classes, keypoints, exif)
-            except InputError as error:
-                skipped[name] = str(error)
-                continue
-            samples.append(replace(sample, id=identifier, name=sample.name or name))
-            place = name if entry.origin == name else f"{name} in {entry.origin}"
-            notes += [*entry.notes, *((cause, place) for cause in causes)]
+    infos = inspect_entries(entries, exif)
+    for entry, identifier, info in zip(entries, _unique_ids(catalog, entries), infos):
+        name = catalog.name(entry.image)
+        try:
+            if isinstance(info, InputError):
+                raise info
+            with located(entry.origin):
+                sample, causes = _build_sample(entry, info, classes, keypoints, exif)
+        except InputError as error:
+            skipped[name] = str(error)
+            continue
+        samples.append(replace(sample, id=identifier, name=sample.name or name))
+        place = name if entry.origin == name else f"{name} in {entry.origin}"
+        notes += [*entry.notes, *((cause, place) for cause in causes)]
     groups = group_copies([s.name for s in samples], [s.digest for s in samples])
     samples = [replace(sample, group=group) for sample, group in zip(samples, groups)]
     warnings = (*catalog.warnings, *classes.warnings, *_group_notes(notes))
     return Dataset(samples, classes.names, classes.ids, keypoint_names, warnings, skipped)
+
+
+def inspect_entries(entries: Sequence[Entry], exif: bool) -> list[ImageInfo | InputError]:
+    """What each entry's image is, or why the entry cannot be used. Each is decoded only once."""
+    unseen = [entry for entry in entries if entry.info is None]
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        for entry, info in zip(unseen, pool.map(lambda entry: _inspect(entry, exif), unseen)):
+            entry.info = info
+    return [entry.info for entry in entries if entry.info is not None]
 
 
 def check_losses(skipped: dict[str, str], images: int) -> None:

@@ -39,7 +39,7 @@ class DetectionData(LightningDataModule):
         exif: Whether the labels mean each image as its EXIF orientation shows it.
         images_per_class: Train on only the first so many images with each class.
         seed: Decides which images are held out.
-        holdout: The fraction that is held out, on request or for want of a test split.
+        holdout: Each photo's chance to be held out, on request or for want of a test split.
         images: The demo's number of training scenes. It has half as many test scenes.
         mirror: The URL of a folder with VOC's archives, in place of the official server.
     """
@@ -133,7 +133,9 @@ class DetectionData(LightningDataModule):
         named = [self.train] if self.test == "holdout" else [self.train, self.test]
         catalog = read_catalog(self.format, self.root, named, self.images)
         if self.scorable:
-            splits = choose_splits(catalog, self.train, self.test, self.holdout, self.seed)
+            splits = choose_splits(
+                catalog, self.train, self.test, self.holdout, self.seed, self.exif
+            )
         else:
             splits = challenge.hidden_test_splits(catalog, self.train)
         return _Plan(catalog, choose_classes(catalog, self.classes), splits)

@@ -8,6 +8,7 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from detect.data.copies import copies_in_training
 from detect.data.text import some
 from detect.structures import Dataset
 
@@ -46,7 +47,7 @@ def _find_gaps(splits: Mapping[str, Dataset]) -> list[str]:
     present = {label for sample in train for label in sample.labels[~sample.difficult].tolist()}
     if absent := [name for label, name in enumerate(train.classes) if label not in present]:
         warnings.append(f"Classes have no object to train on ({len(absent)}): {some(absent)}")
-    seen = {sample.digest for sample in train}
-    if copies := [sample.id for sample in splits.get("test", ()) if sample.digest in seen]:
-        warnings.append(f"Test images are also trained on ({len(copies)}): {some(copies)}")
+    if "test" in splits and (copies := copies_in_training(train, splits["test"])):
+        cause = "Test images are also trained on, or copies of them are, so scores will be too high"
+        warnings.append(f"{cause} ({len(copies)}): {some(copies)}")
     return warnings

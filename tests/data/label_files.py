@@ -1,6 +1,8 @@
 """Writers of small datasets. The clean one is `a.jpg`, 100x80, with a cat at `BOX`."""
 
 import json
+import os
+import zlib
 
 from PIL import Image
 
@@ -16,7 +18,9 @@ def write(path, content):
     return path
 
 
-def write_image(path, size=(100, 80), colour="teal", **options):
+def write_image(path, size=(100, 80), colour=None, **options):
+    """By default its colour follows its name, so that two images are not copies."""
+    colour = colour or tuple(zlib.crc32(os.fsencode(path.name)).to_bytes(4)[:3])
     path.parent.mkdir(parents=True, exist_ok=True)
     Image.new("RGB", size, colour).save(path, **options)
     return path
