@@ -2,15 +2,16 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from detect.data.folder import SPLIT_WORDS, Folder, image_key, to_path
+from detect.data.folder import Folder, image_key, to_path
 from detect.data.images import ImageInfo
-from detect.data.text import fold, located, read_lines, some
+from detect.data.split_names import SPLIT_WORDS
+from detect.data.text import fold, located, read_lines, some, to_flag, to_number
 from detect.errors import InputError
 from detect.structures import Rle, Sample
 
@@ -19,9 +20,10 @@ Polygons = list[list[float]]
 
 MOST_OVERSHOOT = 0.1
 """How far a normalised coordinate may lie outside the range 0 to 1."""
+SWAPPED = "Corners were swapped, and are now sorted"
 
 
-@dataclass
+@dataclass(slots=True)
 class Annotation:
     """One object. Its coordinates are zero-based and half-open, and not yet clipped."""
 
@@ -32,6 +34,15 @@ class Annotation:
     mask: Polygons | Rle | None = None
     keypoints: Sequence[Sequence[float]] = ()
     """Rows of x, y and visibility."""
+
+    def set_flags(self, stated: Mapping[str, object]) -> None:
+        """Take `difficult` and `crowd` from an object's attributes, under their usual names."""
+        for key in ("difficult", "ignore"):
+            if key in stated and to_flag(stated[key], key):
+                self.difficult = True
+        for key in ("iscrowd", "is_crowd"):
+            if key in stated and to_flag(stated[key], key):
+                self.crowd = True
 
 
 @dataclass(eq=False)
@@ -68,15 +79,16 @@ class Entry:
             self.error = self.error or ": ".join([self.origin, *places, str(error)])
 
     def sort_corners(self, x1: float, y1: float, x2: float, y2: float) -> Box:
-        if x1 > x2 or y1 > y2:
-            cause = "Corners were swapped, and are now sorted"
-            self.notes.append((cause, f"{self.image.name} in {self.origin}"))
+        if x1 <= x2 and y1 <= y2:
+            return x1, y1, x2, y2
+        self.notes.append((SWAPPED, f"{self.image.name} in {self.origin}"))
         return min(x1, x2), min(y1, y2), max(x1, x2), max(y1, y2)
 
-    def state_size(self, height: float, width: float) -> None:
+    def state_size(self, height: object, width: object) -> None:
         """Record the size that the labels assume. Tools write 0 when they do not know it."""
-        if height > 0 and width > 0:
-            self.stated_size = height, width
+        size = to_number(height or 0, "height"), to_number(width or 0, "width")
+        if min(size) > 0:
+            self.stated_size = size
 
 
 @dataclass
@@ -99,6 +111,23 @@ class Catalog:
         for split in dict.fromkeys(splits):
             if split:
                 self.splits.setdefault(split, []).append(entry)
+
+    def add_unlabelled(self) -> None:
+        """Add the folder's images that no label file describes."""
+        assert self.folder
+        paired = {entry.image for entry in self.entries}
+        for image in self.folder.images:
+            if image not in paired:
+                entry = Entry(image, self.name(image), labelled=False)
+                self.add(entry, self.folder.split_of(image))
+
+    def add_classes(self, declared: dict[str, int]) -> None:
+        """Join one file's class list to the others', by name. An id that is taken changes."""
+        known, taken = set(map(fold, self.declared)), set(self.declared.values())
+        for name, number in declared.items():
+            if fold(name) not in known:
+                self.declared[name] = max(taken) + 1 if number in taken else number
+                taken.add(self.declared[name])
 
     def name(self, path: Path) -> str:
         return self.folder.name(path) if self.folder else path.as_posix()
@@ -182,12 +211,14 @@ class Catalog:
                 entries.append(missing)
         return entries
 
+    def entries_of(self, image: Path) -> list[Entry]:
+        return self._by_image.get(image) or [Entry(image, self.name(image), labelled=False)]
+
     def _listed(self, names: list[str], path: Path, split: str | None) -> list[Entry]:
         assert self.folder
         for name in names:
             if image := self.folder.find_image(name, path, split):
-                unlabelled = [Entry(image, self.name(image), labelled=False)]
-                return self._by_image.get(image, unlabelled)
+                return self.entries_of(image)
         if lost := self._lost.get(image_key(to_path(names[0]))):
             return [lost]
         raise InputError(f"the image {names[0]} is missing")
@@ -227,11 +258,37 @@ def _boxes(entry: Entry) -> list[tuple[str, Box]]:
 
 def locate(folder: Folder, reference: str, label: Path, split: str | None = None) -> Entry:
     """An empty entry for the image that a label file names, with an error if there is none."""
-    entry = Entry(label.parent / to_path(reference), folder.name(label))
-    with entry.reading():
-        if not (image := folder.find_image(reference, label, split)):
-            raise InputError(f"the image {reference} is missing")
-        entry.image = image
+    try:
+        if image := folder.find_image(reference, label, split):
+            return Entry(image, folder.name(label))
+        cause = f"the image {reference} is missing"
+    except InputError as error:
+        cause = str(error)
+    origin = folder.name(label)
+    return Entry(label.parent / to_path(reference), origin, error=f"{origin}: {cause}")
+
+
+def follow_filename(
+    folder: Folder, file: Path, entry: Entry, filename: str, stems: set[str]
+) -> Entry:
+    """Keep the pairing by a label file's own name. The name inside counts only where that fails.
+
+    `stems` are those of all label files, so that none takes an image that has its own.
+    """
+    named = to_path(filename)
+    stem = image_key(named)
+    is_own = fold(file.stem) in (stem, fold(named.name))
+    if not stem or (is_own and not entry.error):
+        return entry
+    other = locate(folder, named.name, file)
+    if other.error and not (by_path := locate(folder, filename, file)).error:
+        other = by_path
+    if entry.error:
+        return other if is_own or not (other.error or stem in stems) else entry
+    if other.error or other.image == entry.image:
+        return entry
+    cause = "Label files name another image inside; their own name was followed"
+    entry.notes.append((cause, f"{entry.origin} names {named.name}, not {entry.image.name}"))
     return entry
 
 

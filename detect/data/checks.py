@@ -4,21 +4,26 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 import torch
 
-from detect.data import masks
-from detect.data.catalog import Annotation, Catalog, Entry
+from detect.data import conventions, masks
+from detect.data.catalog import SWAPPED, Annotation, Catalog, Entry
 from detect.data.classes import Classes
 from detect.data.copies import group_copies
 from detect.data.images import ImageInfo, inspect_image
+from detect.data.progress import shown
 from detect.data.text import located, some
 from detect.errors import InputError
 from detect.structures import Dataset, Rle, Sample
 
 SMALL_BOX_PX = 8
 SMALL_IMAGE_PX = 16
+_MOSTLY_OUTSIDE = f"Boxes lie mostly outside their image; {conventions.WRONG_FRAME}"
+_NO_AREA = "Boxes with no area inside the image were dropped"
+_IMAGES_PER_TASK = 8
 
 
 def build_dataset(
@@ -33,12 +38,17 @@ def build_dataset(
     keypoints = max(map(len, keypoint_names.values()), default=0)
     samples, skipped, notes = [], {}, []
     infos = inspect_entries(entries, exif)
+    turned = conventions.find_turned_labels(entries, infos)
+    outside = []
     for entry, identifier, info in zip(entries, _unique_ids(catalog, entries), infos):
         name = catalog.name(entry.image)
         try:
             if isinstance(info, InputError):
                 raise info
             with located(entry.origin):
+                if info.sideways and not entry.stated_size and entry.origin in turned:
+                    cause = f"the boxes of {turned[entry.origin]} only fit it when it is turned"
+                    raise InputError(f"{cause}; {conventions.advise_on_exif(exif)}")
                 sample, causes = _build_sample(entry, info, classes, keypoints, exif)
         except InputError as error:
             skipped[name] = str(error)
@@ -46,6 +56,9 @@ def build_dataset(
         samples.append(replace(sample, id=identifier, name=sample.name or name))
         place = name if entry.origin == name else f"{name} in {entry.origin}"
         notes += [*entry.notes, *((cause, place) for cause in causes)]
+        outside += [place] * (causes.count(_MOSTLY_OUTSIDE) + causes.count(_NO_AREA))
+    conventions.check_outside(outside, sum(len(entry.objects) for entry in entries))
+    conventions.check_corners(samples, {place for cause, place in notes if cause == SWAPPED})
     groups = group_copies([s.name for s in samples], [s.digest for s in samples])
     samples = [replace(sample, group=group) for sample, group in zip(samples, groups)]
     warnings = (*catalog.warnings, *classes.warnings, *_group_notes(notes))
@@ -55,8 +68,13 @@ def build_dataset(
 def inspect_entries(entries: Sequence[Entry], exif: bool) -> list[ImageInfo | InputError]:
     """What each entry's image is, or why the entry cannot be used. Each is decoded only once."""
     unseen = [entry for entry in entries if entry.info is None]
+
+    def inspect_from(start: int) -> list[ImageInfo | InputError]:
+        return [_inspect(entry, exif) for entry in unseen[start : start + _IMAGES_PER_TASK]]
+
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-        for entry, info in zip(unseen, pool.map(lambda entry: _inspect(entry, exif), unseen)):
+        infos = chain.from_iterable(pool.map(inspect_from, range(0, len(unseen), _IMAGES_PER_TASK)))
+        for info, entry in zip(shown(infos, len(unseen), "images"), unseen):
             entry.info = info
     return [entry.info for entry in entries if entry.info is not None]
 
@@ -108,24 +126,32 @@ def _build_sample(
     _check_units(entry)
     height, width = info.size
     scale = np.array((width, height) if entry.normalised else (1, 1), float)
-    rows = [i for i, item in enumerate(entry.objects) if classes.position(item.name) is not None]
-    boxes = np.reshape([entry.objects[row].box for row in rows], (-1, 2, 2))
-    boxes = (boxes * scale).clip(0, (width, height)).astype(np.float32)
-    sides = (boxes[:, 1] - boxes[:, 0]).min(1)
-    rows = [row for row, side in zip(rows, sides) if side > 0]
+    labels = [classes.position(item.name) for item in entry.objects]
+    rows = [row for row, label in enumerate(labels) if label is not None]
+    stated = np.array([entry.objects[row].box for row in rows], float).reshape(-1, 2, 2) * scale
+    boxes = np.minimum(np.maximum(stated, 0), (width, height)).astype(np.float32)
+    extents = boxes[:, 1] - boxes[:, 0]
+    areas = zip(extents.prod(1).tolist(), (stated[:, 1] - stated[:, 0]).prod(1).tolist())
+    sides = extents.min(1).tolist()
+    # VOC's corner at 0 puts half of a 2 px box outside, so a few pixels do not count.
+    outside = sum(
+        0 < inside <= whole / 2 and whole - inside > SMALL_BOX_PX**2 for inside, whole in areas
+    )
+    kept = [index for index, side in enumerate(sides) if side > 0]
+    rows = [rows[index] for index in kept]
     objects = [entry.objects[row] for row in rows]
     warnings = {
-        "Boxes with no area inside the image were dropped": (sides <= 0).any(),
         f"Boxes under {SMALL_BOX_PX} px on a side are kept, but may be too small to learn": (
-            (sides > 0) & (sides < SMALL_BOX_PX)
-        ).any(),
+            any(0 < side < SMALL_BOX_PX for side in sides)
+        ),
         f"Images under {SMALL_IMAGE_PX} px on a side are too small to learn from": (
             min(info.size) < SMALL_IMAGE_PX
         ),
         "Images of more than 8 bits are nearly black once scaled": info.nearly_black,
     }
     causes = [cause for cause, applies in warnings.items() if applies]
-    rles = [_mask(item, info.size, scale) for item in objects]
+    causes += [_NO_AREA] * (len(sides) - len(kept)) + [_MOSTLY_OUTSIDE] * outside
+    rles = [_mask(item, info.size, scale) if item.mask else None for item in objects]
     if entry.instance_map and rows:
         try:
             instances = masks.from_instance_map(entry.instance_map, info.size, len(entry.objects))
@@ -137,10 +163,10 @@ def _build_sample(
         source=entry.drawn.source if entry.drawn else entry.image,
         digest=info.digest,
         size=info.size,
-        boxes=torch.from_numpy(boxes[sides > 0].reshape(-1, 4)),
-        labels=torch.tensor([classes.position(item.name) for item in objects], dtype=torch.int64),
-        difficult=torch.tensor([o.difficult or o.crowd for o in objects], dtype=torch.bool),
-        crowd=torch.tensor([item.crowd for item in objects], dtype=torch.bool),
+        boxes=torch.from_numpy(boxes[kept].reshape(-1, 4)),
+        labels=torch.from_numpy(np.array([labels[row] for row in rows], np.int64)),
+        difficult=torch.from_numpy(np.array([o.difficult or o.crowd for o in objects], bool)),
+        crowd=torch.from_numpy(np.array([item.crowd for item in objects], bool)),
         masks=tuple(rles),
         keypoints=torch.from_numpy(_keypoints(objects, keypoints, scale)),
         exif=exif,
@@ -150,19 +176,15 @@ def _build_sample(
 
 
 def _check_size(entry: Entry, info: ImageInfo, exif: bool) -> None:
-    if entry.stated_size is None or np.abs(np.subtract(entry.stated_size, info.size)).max() < 1:
+    height, width = entry.stated_size or info.size
+    if abs(height - info.size[0]) < 1 and abs(width - info.size[1]) < 1:
         return
-    height, width = entry.stated_size
     message = (
         f"the labels state the size {width:g}x{height:g}, "
         f"but {entry.image.name} is {info.size[1]}x{info.size[0]}"
     )
     if info.sideways and (width, height) == info.size:
-        message += (
-            "; the labels may ignore its EXIF orientation, so try data.exif=false"
-            if exif
-            else "; the labels may follow its EXIF orientation, so try data.exif=true"
-        )
+        message += f"; {conventions.advise_on_exif(exif)}"
     raise InputError(message)
 
 
@@ -180,6 +202,7 @@ def _mask(item: Annotation, size: tuple[int, int], scale: np.ndarray) -> Rle | N
 
 def _keypoints(objects: Sequence[Annotation], most: int, scale: np.ndarray) -> np.ndarray:
     points = np.zeros((len(objects), most, 3), np.float32)
-    for row, item in zip(points, objects):
-        row[: len(item.keypoints)] = np.reshape(item.keypoints, (-1, 3)) * (*scale, 1)
+    for row, item in zip(points, objects) if most else ():
+        if item.keypoints:
+            row[: len(item.keypoints)] = np.reshape(item.keypoints, (-1, 3)) * (*scale, 1)
     return points

@@ -40,11 +40,9 @@ def to_class_names(classes: ClassChoice) -> tuple[str, ...] | None:
 def choose_classes(catalog: Catalog, wanted: Sequence[str] | None) -> Classes:
     """The declared classes and then any others by name, or only `wanted`, in that order."""
     spellings: dict[str, Counter[str]] = defaultdict(Counter)
-    origins: dict[str, str] = {}
-    for entry in catalog.entries:
-        for item in entry.objects:
-            spellings[fold(item.name)][item.name] += 1
-            origins.setdefault(item.name, entry.origin)
+    origins = {item.name: e.origin for e in reversed(catalog.entries) for item in e.objects}
+    for name, count in Counter(item.name for e in catalog.entries for item in e.objects).items():
+        spellings[fold(name)][name] = count
     known = {fold(name): (name, number) for name, number in catalog.declared.items()}
     undeclared = sorted(spellings.keys() - known.keys())
     for number, key in enumerate(undeclared, max(catalog.declared.values(), default=0) + 1):

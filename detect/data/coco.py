@@ -1,18 +1,26 @@
 """COCO: JSON files that each describe many images, with masks, crowds and keypoints."""
 
-import json
 import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from detect.data.catalog import Annotation, Catalog, Entry, Polygons, declare, locate
-from detect.data.folder import Folder, split_named_by
-from detect.data.text import fold, located, read_bytes, to_flag, to_name, to_number
+from detect.data import masks, shapes
+from detect.data.catalog import Annotation, Box, Catalog, Entry, Polygons, declare, locate
+from detect.data.folder import Folder
+from detect.data.progress import shown
+from detect.data.text import (
+    Json,
+    fold,
+    located,
+    read_json,
+    to_name,
+    to_number,
+    to_numbers,
+    to_records,
+)
 from detect.errors import InputError
 from detect.structures import Rle
-
-Json = dict[str, Any]
 
 _KEYPOINTS = "person_keypoints_"
 _OTHER_TASKS = ("captions_", "panoptic_", "stuff_")
@@ -26,11 +34,13 @@ def read(folder: Folder, named: Sequence[Path], search: bool) -> Catalog:
     """Read the `named` label files, and with `search` all others under the root."""
     catalog = Catalog(folder)
     files = dict.fromkeys([*named, *(_find_files(folder) if search else [])])
-    splits = {file: split_named_by(*folder.parts(file)) for file in files}
+    splits = {file: folder.split_of_labels(file) for file in files}
     # Where files number a class differently, results should carry the scored file's id.
     for file in sorted(files, key=lambda file: (splits[file] != "test", splits[file] != "val")):
         document = _load(folder, file)
-        if file in named or _is_coco(document):
+        if file not in named and _is_other_task(document):
+            catalog.warnings.append(f"{folder.name(file)} has annotations, but no boxes: not read")
+        elif file in named or _is_coco(document):
             with located(folder.name(file)):
                 catalog.label_files[file] = _read_document(catalog, file, document, splits[file])
     for file in filter(catalog.label_files.__contains__, files):
@@ -54,13 +64,7 @@ def _keypoint_file(file: Path) -> Path | None:
 
 def _load(folder: Folder, file: Path) -> Any:
     with located(folder.name(file)):
-        data = read_bytes(file)
-        try:
-            return json.loads(data)
-        except UnicodeDecodeError:
-            raise InputError("the encoding is unknown; save the file as UTF-8") from None
-        except (ValueError, RecursionError) as error:
-            raise InputError(f"the JSON is damaged or cut off: {error}") from None
+        return read_json(file)
 
 
 def _is_coco(document: Any) -> bool:
@@ -68,11 +72,17 @@ def _is_coco(document: Any) -> bool:
     return isinstance(document, dict) and any(isinstance(document.get(key), list) for key in keys)
 
 
-def _records(document: Any, key: str) -> list[Json]:
-    records = document.get(key) if isinstance(document, dict) else None
-    if not isinstance(records, list) or not all(isinstance(record, dict) for record in records):
-        raise InputError(f"expected COCO labels, with a list of objects under {key!r}")
-    return records
+def _is_other_task(document: Any) -> bool:
+    """Whether a file's annotations describe whole images, as tags and captions do."""
+    records = document.get("annotations") if isinstance(document, dict) else None
+    return (
+        isinstance(records, list)
+        and bool(records)
+        and all(
+            isinstance(record, dict) and "bbox" not in record and "segmentation" not in record
+            for record in records
+        )
+    )
 
 
 def _whole(value: object) -> object:
@@ -81,41 +91,47 @@ def _whole(value: object) -> object:
 
 def _key(identifier: object) -> str:
     """One spelling for 7, 7.0 and "7"."""
-    return str(_whole(identifier)).strip()
+    return str(identifier) if type(identifier) is int else str(_whole(identifier)).strip()
 
 
 def _read_document(catalog: Catalog, file: Path, document: Any, split: str | None) -> list[Entry]:
     assert catalog.folder
     entries = _read_images(catalog.folder, file, document, split)
-    if "annotations" not in document or (split == "test" and not document["annotations"]):
+    # A file that only lists images does not say that they are empty.
+    is_list = split == "test" or "image_info" in file.name or not document.get("categories")
+    if "annotations" not in document or (is_list and not document["annotations"]):
         for entry in entries.values():
             entry.labelled = False
         return list(entries.values())
-    annotations = _records(document, "annotations")
-    categories = _records(document, "categories")
+    annotations = to_records(document, "annotations")
+    categories = to_records(document, "categories")
     if companion := _keypoint_file(file):
         poses = _load(catalog.folder, companion)
         with located(companion.name):
-            _copy_keypoints(_records(poses, "categories"), categories, ("id",))
+            _copy_keypoints(to_records(poses, "categories"), categories, ("id",))
             identity = ("id", "image_id", "category_id")
-            if lost := _copy_keypoints(_records(poses, "annotations"), annotations, identity):
+            if lost := _copy_keypoints(to_records(poses, "annotations"), annotations, identity):
                 cause = f"{lost} annotations are not in {file.name}, and are not used"
                 catalog.warnings.append(f"{catalog.name(companion)}: {cause}")
     names = _read_categories(catalog, categories, annotations)
-    for number, record in enumerate(annotations, 1):
+    for number, record in enumerate(shown(annotations, len(annotations), "boxes", 100_000), 1):
         image = _key(record.get("image_id"))
-        place = f"annotation {record.get('id', f'number {number}')}"
-        if image not in entries:
-            entries[image] = Entry(Path(f"{file} image id {image}"), catalog.name(file))
-            entries[image].error = f"{catalog.name(file)}: {place}: unknown image id {image}"
-        with entries[image].reading(place):
-            entries[image].objects.append(_read_object(catalog, record, names, entries[image]))
+        try:
+            if image not in entries:
+                entries[image] = Entry(Path(f"{file} image id {image}"), catalog.name(file))
+                raise InputError(f"unknown image id {image}")
+            entry = entries[image]
+            entry.objects.append(_read_object(catalog, record, names, entry))
+        except InputError:
+            with entries[image].reading(f"annotation {record.get('id', f'number {number}')}"):
+                raise
     return list(entries.values())
 
 
 def _read_images(folder: Folder, file: Path, document: Any, split: str | None) -> dict[str, Entry]:
     entries: dict[str, Entry] = {}
-    for number, record in enumerate(_records(document, "images"), 1):
+    records = to_records(document, "images")
+    for number, record in enumerate(shown(records, len(records), "image names", 20_000), 1):
         identifier = _whole(record.get("id"))
         name = record.get("file_name") or record.get("coco_url")
         if not isinstance(identifier, str | int) or not isinstance(name, str):
@@ -123,9 +139,9 @@ def _read_images(folder: Folder, file: Path, document: Any, split: str | None) -
         entry = locate(folder, name, file, split)
         entry.id = identifier
         with entry.reading(f"image {identifier}"):
-            entry.state_size(*(to_number(record.get(s) or 0, s) for s in ("height", "width")))
+            entry.state_size(record.get("height"), record.get("width"))
         first = entries.setdefault(_key(identifier), entry)
-        if first.image != entry.image:
+        if first is not entry and first.image != entry.image:
             raise InputError(f"{first.image.name} and {name} have the same id, {identifier}")
     return entries
 
@@ -149,11 +165,7 @@ def _read_categories(
         numbered.append((name, int(key) if re.fullmatch(r"-?\d+", key) else position))
         if (points := record.get("keypoints")) and isinstance(points, list):
             catalog.keypoint_names[fold(name)] = tuple(map(str, points))
-    known = set(map(fold, catalog.declared))
-    for name, number in declare(numbered).items():
-        if fold(name) not in known:
-            taken = catalog.declared.values()
-            catalog.declared[name] = max(taken) + 1 if number in taken else number
+    catalog.add_classes(declare(numbered))
     return names
 
 
@@ -174,28 +186,32 @@ def _read_object(catalog: Catalog, record: Json, names: dict[str, str], entry: E
         raise InputError(f"unknown category id {category}")
     name = names[category]
     mask = _read_mask(record.get("segmentation"))
-    if not record.get("bbox") and isinstance(mask, list) and any(mask):
-        flat = [value for polygon in mask for value in polygon]
-        box = min(flat[::2]), min(flat[1::2]), max(flat[::2]), max(flat[1::2])
-    elif len(values := _numbers(record.get("bbox"), "bbox")) == 4:
-        x, y, width, height = values
-        box = entry.sort_corners(x, y, x + width, y + height)
-    else:
+    item = Annotation(name, _read_box(record.get("bbox"), mask, entry), mask=mask)
+    item.set_flags(record)
+    if keypoints := record.get("keypoints"):
+        item.keypoints = _read_keypoints(catalog, name, keypoints)
+    if isinstance(attributes := record.get("attributes"), dict):
+        # CVAT marks every brush mask as a crowd, only because it is stored as run lengths.
+        if isinstance(mask, dict) and "occluded" in attributes:
+            item.crowd = False
+        item.set_flags(attributes)
+        # It also exports a rotated box unturned. The box of an outline is already upright.
+        if not mask:
+            degrees = to_number(attributes.get("rotation") or 0, "rotation")
+            item.box = shapes.rotated(item.box, degrees)
+    return item
+
+
+def _read_box(bbox: object, mask: Polygons | Rle | None, entry: Entry) -> Box:
+    if not bbox and isinstance(mask, list) and any(mask):
+        return shapes.bounds([value for polygon in mask for value in polygon])
+    if not bbox and isinstance(mask, dict):
+        rle = masks.from_run_lengths(mask, shapes.canvas_size(entry))
+        return masks.box_of(rle) if rle else (0, 0, 0, 0)
+    if len(values := to_numbers(bbox, "bbox")) != 4:
         raise InputError(f"bbox must be x, y, width and height; got {values}")
-    return Annotation(
-        name,
-        box,
-        difficult=any(to_flag(record.get(key), key) for key in ("difficult", "ignore")),
-        crowd=to_flag(record.get("iscrowd"), "iscrowd"),
-        mask=mask,
-        keypoints=_read_keypoints(catalog, name, record.get("keypoints")),
-    )
-
-
-def _numbers(values: object, name: str) -> list[float]:
-    if not isinstance(values, list):
-        raise InputError(f"{name} must be a list of numbers; got {str(values)[:40]}")
-    return [to_number(value, name) for value in values]
+    x, y, width, height = values
+    return entry.sort_corners(x, y, x + width, y + height)
 
 
 def _read_mask(segmentation: Any) -> Polygons | Rle | None:
@@ -204,14 +220,14 @@ def _read_mask(segmentation: Any) -> Polygons | Rle | None:
     if isinstance(segmentation, dict):
         counts = segmentation.get("counts")
         if not isinstance(counts, str):
-            counts = list(map(int, _numbers(counts, "counts")))
+            counts = list(map(int, to_numbers(counts, "counts")))
         return {
-            "size": list(map(int, _numbers(segmentation.get("size"), "size"))),
+            "size": list(map(int, to_numbers(segmentation.get("size"), "size"))),
             "counts": counts,
         }
     is_nested = isinstance(segmentation, list) and isinstance(segmentation[0], list)
     polygons = [
-        _numbers(p, "segmentation") for p in (segmentation if is_nested else [segmentation])
+        to_numbers(p, "segmentation") for p in (segmentation if is_nested else [segmentation])
     ]
     if any(len(polygon) % 2 for polygon in polygons):
         raise InputError("a polygon has an odd number of coordinates")
@@ -219,9 +235,7 @@ def _read_mask(segmentation: Any) -> Polygons | Rle | None:
 
 
 def _read_keypoints(catalog: Catalog, name: str, keypoints: object) -> list[list[float]]:
-    if not keypoints:
-        return []
-    values = _numbers(keypoints, "keypoints")
+    values = to_numbers(keypoints, "keypoints")
     numbered = tuple(map(str, range(len(values) // 3)))
     count = len(catalog.keypoint_names.setdefault(fold(name), numbered))
     if len(values) != 3 * count:

@@ -1,10 +1,11 @@
 """Recognising the columns of a table of boxes by their titles."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from typing import Literal
 
+from detect.data.split_names import SPLIT_WORDS
 from detect.errors import InputError
 
 Layout = Literal["corners", "corner and size", "centre and size"]
@@ -13,8 +14,9 @@ Layout = Literal["corners", "corner and size", "centre and size"]
 _TITLES = {
     "image": "filename imagename imagefilename imagepath filepath imagefile imgname imgpath "
     "path file image img fname imageid imgid frame imageurl name id",
-    "class": "classname labelname categoryname class label category classes labels species "
-    "object type tag name classid categoryid labelid",
+    "class": "classname labelname categoryname objectclass class label category classes labels "
+    "species",
+    "class number": "classid categoryid labelid",
     "x1": "xmin x1 x0 left minx xtl xleft topleftx",
     "y1": "ymin y1 y0 top miny ytl ytop toplefty",
     "x2": "xmax x2 right maxx xbr xright bottomrightx",
@@ -30,8 +32,16 @@ _TITLES = {
     "difficult": "difficult",
     "crowd": "iscrowd crowd isgroupof",
     "split": "split subset set",
+    "angle": "angle rotation theta",
 }
+_VAGUE_TITLES = ("name", "objectname", "object", "type", "objecttype", "tag")
+"""These hold the class in some tables, and the kind of shape or the split in others."""
+_SHAPES = {"rect", "rectangle", "bbox", "bndbox", "boundingbox", "polygon"}
 _CORNERS = ("x1", "y1", "x2", "y2")
+_OTHERS = (
+    *("image", "class", "class number", "image width", "image height"),
+    *("difficult", "crowd", "split", "angle"),
+)
 _LAYOUTS: list[tuple[Layout, tuple[str, ...]]] = [
     ("corners", _CORNERS),
     ("corner and size", ("x1", "y1", "box width", "box height")),
@@ -61,7 +71,7 @@ HEADERLESS = Columns(
 
 def match_header(row: Sequence[str]) -> Columns | None:
     """The columns that a row of titles names, or None if it names no image and box."""
-    titles = [re.sub(r"\(.*\)|[\W_]", "", cell.lower()) for cell in row]
+    titles = list(map(_simplify, row))
     titles = [re.sub(r"^b?box(?=[xyc]|left|top|right|bottom)", "", title) for title in titles]
     if {"x0", "y0", "x1", "y1"} <= set(titles):
         titles = [{"x1": "x2", "y1": "y2"}.get(title, title) for title in titles]
@@ -69,8 +79,7 @@ def match_header(row: Sequence[str]) -> Columns | None:
         box = _assign(titles, roles, taken=())
         if len(box) < 4:
             continue
-        rest = ("image", "class", "image width", "image height", "difficult", "crowd", "split")
-        others = _assign(titles, rest, taken=tuple(box.values()))
+        others = _assign(titles, _OTHERS, taken=tuple(box.values()))
         if "image" not in others:
             return None
         if "x3" in titles:
@@ -83,6 +92,35 @@ def match_header(row: Sequence[str]) -> Columns | None:
         (absent,) = set(_CORNERS) - corners.keys()
         raise InputError(f"the header has no column {_TITLES[absent].split()[0]} or {absent}")
     return None
+
+
+def find_class(columns: Columns, rows: Collection[Sequence[str]]) -> Columns:
+    """Where no title plainly names the class, choose among the vague ones by their values."""
+    if "class" in columns.others:
+        return columns
+    candidates = {}
+    for position, title in enumerate(columns.titles):
+        if _simplify(title) in _VAGUE_TITLES and position not in columns.others.values():
+            values = {_simplify(cell) for row in rows for cell in row[position : position + 1]}
+            if (values := values - {""}) and not _are_not_classes(values):
+                candidates[position] = values
+    # A box or a train can be a class, but gives way to any other column.
+    positions = [p for p, values in candidates.items() if not values <= {"box", "train"}]
+    if len(positions) > 1:
+        titles = " or ".join(repr(columns.titles[position]) for position in positions)
+        raise InputError(f"the class could be in {titles}; rename the right column to class")
+    chosen = next(iter(positions or candidates), columns.others.get("class number"))
+    return (
+        columns if chosen is None else replace(columns, others=columns.others | {"class": chosen})
+    )
+
+
+def _are_not_classes(values: set[str]) -> bool:
+    return values <= _SHAPES or (values <= SPLIT_WORDS.keys() and values != {"train"})
+
+
+def _simplify(title: str) -> str:
+    return re.sub(r"\(.*\)|[\W_]", "", title.lower())
 
 
 def _assign(titles: list[str], roles: Sequence[str], taken: Sequence[int]) -> dict[str, int]:

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -10,15 +11,20 @@ from itertools import islice
 from pathlib import Path
 
 from detect.data.catalog import MOST_OVERSHOOT, Annotation, Catalog, Entry, locate
-from detect.data.columns import HEADERLESS, Columns, match_header
-from detect.data.folder import SPLIT_WORDS, Folder, is_image, split_named_by, to_path
+from detect.data.columns import HEADERLESS, Columns, find_class, match_header
+from detect.data.folder import Folder, to_path
+from detect.data.progress import shown
+from detect.data.split_names import SPLIT_WORDS
 from detect.data.text import located, read_text, to_flag, to_name, to_number
+from detect.data.walk import is_image
 from detect.errors import InputError
 
 _SUFFIXES = (".csv", ".tsv")
 _DELIMITERS = ",;\t|"
 _MOST_TITLE_ROWS = 20
 _IMAGE_SIZE = ("image height", "image width")
+_CLASS_ID = re.compile(r"\d+|/[mg]/\w+")
+"""A number, or an id of Open Images."""
 _GROUPED = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 EXPECTED = "rows of path,x1,y1,x2,y2,class, or a header such as filename,class,xmin,ymin,xmax,ymax"
 
@@ -45,15 +51,43 @@ def read(folder: Folder, named: Sequence[Path], search: bool) -> Catalog:
     """Read the `named` label files, and with `search` all others under the root."""
     catalog = Catalog(folder)
     found = folder.with_suffix(*_SUFFIXES) or list(filter(_is_table, folder.with_suffix(".txt")))
+    unread = []
     for file in dict.fromkeys([*named, *(found if search else [])]):
         with located(folder.name(file)):
             if table := _parse(file):
                 _read_table(catalog, file, table)
-            elif file in named or len(found) == 1 or split_named_by(*folder.parts(file)):
+            elif file in named or len(found) == 1:
                 raise InputError(f"expected {EXPECTED}")
             else:
-                catalog.warnings.append(f"{folder.name(file)} is not a table of boxes: not read")
+                unread.append(file)
+    class_list = _name_classes(catalog, [file for file in found if file not in catalog.label_files])
+    for file in unread:
+        # A split's only table is its labels. Beside those, it is a list of images or the like.
+        if folder.split_of_labels(file) not in (None, *catalog.splits):
+            raise InputError(f"{folder.name(file)}: expected {EXPECTED}")
+        if file != class_list:
+            catalog.warnings.append(f"{folder.name(file)} is not a table of boxes: not read")
     return catalog
+
+
+def _name_classes(catalog: Catalog, files: Sequence[Path]) -> Path | None:
+    """Replace class ids by names, from a table of the two among `files`. Return that file."""
+    objects = [item for entry in catalog.entries for item in entry.objects]
+    used = {item.name for item in objects}
+    if not (used and all(map(_CLASS_ID.fullmatch, used))):
+        return None
+    for file in (file for file in files if re.search("class|categor", file.name.lower())):
+        with located(catalog.name(file)):
+            text = read_text(file)
+            pairs = [row for mark in _DELIMITERS for _, row in _rows(text, mark) if len(row) == 2]
+        for names in (dict(pairs), {number: name for name, number in pairs}):
+            if all(names.get(key) for key in used):
+                counts = Counter(names[key] for key in used)
+                for item in objects:
+                    name = names[item.name]
+                    item.name = to_name(name if counts[name] == 1 else f"{name} ({item.name})")
+                return file
+    return None
 
 
 def _is_table(path: Path) -> bool:
@@ -75,7 +109,7 @@ def _parse(file: Path) -> _Table | None:
                 rows = {
                     n: r for n, r in _rows(text, delimiter, strict=True) if n > start and r != row
                 }
-                return _Table(columns, delimiter, rows)
+                return _Table(find_class(columns, rows.values()), delimiter, rows)
         if starts := [n for n, row in top.items() if _is_headerless(row)]:
             rows = dict(_rows(text, delimiter, strict=True))
             for number, row in top.items():
@@ -118,7 +152,7 @@ def _numbers_among(cells: Sequence[str]) -> list[float]:
 def _read_table(catalog: Catalog, file: Path, table: _Table) -> None:
     assert catalog.folder
     columns = table.columns
-    file_split = split_named_by(*catalog.folder.parts(file))
+    file_split = catalog.folder.split_of_labels(file)
     coordinates = table.coordinates()
     decimal_mark = _decimal_mark(coordinates, table.delimiter)
     normalised = _are_fractions(coordinates)
@@ -126,7 +160,7 @@ def _read_table(catalog: Catalog, file: Path, table: _Table) -> None:
         catalog.warnings.append(f"{catalog.name(file)} has no class column: all are 'object'")
     by_name: dict[tuple[str, str | None], Entry] = {}
     by_image: dict[Path, Entry] = {}
-    for number, row in table.rows.items():
+    for number, row in shown(table.rows.items(), len(table.rows), "rows", least=50_000):
         if _is_remark(row, columns):
             continue
         if not (reference := columns.cell(row, "image")):
@@ -184,6 +218,11 @@ def _read_row(entry: Entry, row: list[str], columns: Columns, decimal_mark: str 
     name = columns.cell(row, "class")
     if not name and not any(row[position] for position in columns.box):
         return
+    if to_number(columns.cell(row, "angle") or 0, "the angle"):
+        raise InputError(
+            "the box has an angle, whose unit and pivot a table does not state; give the upright "
+            "box around the object, and remove or rename that column"
+        )
     x1, y1, x2, y2 = map(number, columns.box)
     if columns.layout == "centre and size":
         x1, y1 = x1 - x2 / 2, y1 - y2 / 2

@@ -1,46 +1,20 @@
-"""Finding files: the images to predict on, and the image that a label means."""
+"""A dataset's files, and the image that a label means."""
 
-import glob
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator
-from functools import lru_cache
+from functools import cached_property
 from pathlib import Path, PurePath, PurePosixPath
+from urllib.parse import unquote
 
+from detect.data.split_names import SplitNames
 from detect.data.text import fold, some
+from detect.data.walk import IMAGE_FOLDERS, is_image, walk
 from detect.errors import InputError
 
-IMAGE_SUFFIXES = frozenset(
-    {".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp"}
-    | {".avif", ".heic", ".heif", ".jp2", ".ppm", ".pgm", ".pbm", ".pnm"}
-)
-SPLIT_WORDS = {
-    **dict.fromkeys(["train", "training"], "train"),
-    **dict.fromkeys(["val", "valid", "validation"], "val"),
-    **dict.fromkeys(["test", "testing"], "test"),
-    "trainval": "trainval",
-}
 _MASK_FOLDERS = ("SegmentationObject", "SegmentationClass")
-_IMAGE_FOLDERS = frozenset({"images", "jpegimages", "img", "imgs"})
-
-
-def find_images(source: str | Path) -> list[Path]:
-    """The images that a file, a folder with its subfolders, or a glob pattern names, sorted."""
-    path = Path(source).expanduser()
-    if path.is_file():
-        return [path]
-    matches = [path] if path.is_dir() else map(Path, glob.glob(str(path), recursive=True))  # noqa: PTH207
-    files = {file for match in matches for file in (_walk(match) if match.is_dir() else [match])}
-    if images := sorted(filter(is_image, files)):
-        return images
-    if files or path.is_dir():
-        raise InputError(f"{source} holds no images ({', '.join(sorted(IMAGE_SUFFIXES))})")
-    raise InputError(f"{source}: no such file or folder, and no file matches it as a pattern")
-
-
-def is_image(path: PurePath) -> bool:
-    return path.suffix.lower() in IMAGE_SUFFIXES
+_UPLOAD_PREFIX = re.compile("^[0-9a-f]{8}(-|__)")
+"""What Label Studio puts before the name of a file."""
 
 
 def image_key(path: PurePath) -> str:
@@ -53,21 +27,19 @@ def to_path(text: str) -> PurePosixPath:
     return PurePosixPath(text.strip().replace("\\", "/"))
 
 
-@lru_cache(maxsize=4096)
-def split_named_by(*parts: str) -> str | None:
-    """The split that the last telling part of a path names.
+def from_url(text: str) -> str:
+    """The path in an address, or the one that Label Studio's local storage puts after `?d=`.
 
-    >>> split_named_by("my_test_set", "valid2017", "images")
-    'val'
+    >>> from_url("/data/local-files/?d=pets/caf%C3%A9.jpg"), from_url("s3://pets/a.jpg?key=1")
+    ('pets/café.jpg', 's3://pets/a.jpg')
     """
-    for part in reversed(parts):
-        words = re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", part)
-        splits = {SPLIT_WORDS[word] for word in map(str.lower, words) if word in SPLIT_WORDS}
-        if splits == {"train", "val"}:
-            return "trainval"
-        if len(splits) == 1:
-            return splits.pop()
-    return None
+    path, _, query = text.partition("?")
+    return unquote(query[2:] if query.startswith("d=") else path)
+
+
+def _upload_key(stem: str) -> str:
+    """What is left of a name once a web server has stored the file."""
+    return re.sub(r"[^-\w.]", "", fold(unquote(stem)).replace(" ", "_"))
 
 
 class Folder:
@@ -75,14 +47,23 @@ class Folder:
 
     def __init__(self, root: Path) -> None:
         self.root = root
-        self.files = list(_walk(root))
-        self.images = [
-            file for file in self.files if is_image(file) and file.parts[-2] not in _MASK_FOLDERS
-        ]
+        self.files = list(walk(root))
+        self.images = []
         self._by_stem = defaultdict(list)
-        for image in self.images:
-            self._by_stem[fold(image.stem)].append(image)
-        self._image_folders = {fold(image.parts[-2]) for image in self.images}
+        self._by_folder_and_stem = defaultdict(list)
+        names = set()
+        for file in self.files:
+            parts = self.parts(file)
+            if not is_image(file):
+                names.add((*parts[:-1], file.stem))
+            elif file.parts[-2] not in _MASK_FOLDERS:
+                names.add(parts[:-1])
+                self.images.append(file)
+                stem = fold(file.stem)
+                self._by_stem[stem].append(file)
+                self._by_folder_and_stem[fold(file.parts[-2]), stem].append(file)
+        self._split_names = SplitNames(names)
+        self._image_folders = {home for home, _ in self._by_folder_and_stem}
         self._image_splits = set(map(self.split_of, self.images))
 
     def with_suffix(self, *suffixes: str) -> list[Path]:
@@ -90,16 +71,21 @@ class Folder:
 
     def parts(self, path: Path) -> tuple[str, ...]:
         """The parts of a path below the root, or all of them if it lies elsewhere."""
-        depth = len(self.root.parts)
-        return path.parts[depth:] if path.parts[:depth] == self.root.parts else path.parts
+        parts, top = path.parts, self.root.parts
+        return parts[len(top) :] if parts[: len(top)] == top else parts
 
     def name(self, path: Path) -> str:
         """What messages call a file."""
-        return PurePosixPath(*self.parts(path)).as_posix()
+        parts = self.parts(path)
+        return path.as_posix() if parts == path.parts else "/".join(parts)
 
     def split_of(self, path: Path) -> str | None:
         """The split that a file's folders name."""
-        return split_named_by(*self.parts(path)[:-1])
+        return self._split_names.split_of(*self.parts(path)[:-1])
+
+    def split_of_labels(self, file: Path) -> str | None:
+        """The split that a label file for many images names, by its own name or its folders'."""
+        return self._split_names.split_of(*self.parts(file)[:-1], file.stem)
 
     def find_image(self, reference: str, label: Path, split: str | None = None) -> Path | None:
         """The image that `label` calls `reference`, which is a path, a file name or a stem.
@@ -108,16 +94,23 @@ class Folder:
         path's own folders decide, and then nearness to the label. A namesake in another split
         or in a sibling folder never stands in for a missing image.
         """
-        wanted = to_path(reference)
-        split = split_named_by(*wanted.parts[:-1]) or split or self.split_of(label)
-        found = self._by_stem.get(image_key(wanted), [])
+        for text in dict.fromkeys([reference, from_url(reference)]):
+            wanted = to_path(text)
+            if is_image(wanted):
+                for base in (label.parent, self.root)[: len(wanted.parts)]:
+                    if os.path.isfile(path := os.path.normpath(base / wanted)):  # noqa: PTH113
+                        return Path(path)
+            if found := self._namesakes(wanted):
+                break
+        else:
+            key = _upload_key(image_key(wanted))
+            uploads = self._by_upload_key
+            found = uploads.get(key) or uploads.get(_UPLOAD_PREFIX.sub("", key), [])
+            if home := self._home(wanted):
+                found = [image for image in found if fold(image.parts[-2]) == home]
         if is_image(wanted):
-            for base in (label.parent, self.root) if len(wanted.parts) > 1 else (label.parent,):
-                if os.path.isfile(path := os.path.normpath(base / wanted)):  # noqa: PTH113
-                    return Path(path)
             found = [image for image in found if fold(image.suffix) == fold(wanted.suffix)]
-        if len(wanted.parts) > 1 and (home := fold(wanted.parts[-2])) in self._image_folders:
-            found = [image for image in found if fold(image.parts[-2]) == home]
+        split = self._split_names.split_of(*wanted.parts[:-1]) or split or self.split_of(label)
         if split not in (None, "trainval") and split in self._image_splits:
             found = [image for image in found if self.split_of(image) in (split, None)]
         if len(found) <= 1:
@@ -128,6 +121,24 @@ class Folder:
         if len(best) > 1:
             raise InputError(f"{reference} could be any of {some(list(map(self.name, best)))}")
         return best[0]
+
+    def _home(self, wanted: PurePath) -> str | None:
+        """The last folder of a path, if the dataset has images in a folder of that name."""
+        home = fold(wanted.parts[-2]) if len(wanted.parts) > 1 else None
+        return home if home in self._image_folders else None
+
+    def _namesakes(self, wanted: PurePath) -> list[Path]:
+        if home := self._home(wanted):
+            return self._by_folder_and_stem.get((home, image_key(wanted)), [])
+        return self._by_stem.get(image_key(wanted), [])
+
+    @cached_property
+    def _by_upload_key(self) -> dict[str, list[Path]]:
+        images = defaultdict(list)
+        for image in self.images:
+            if key := _upload_key(image.stem):
+                images[key].append(image)
+        return images
 
     def _rank(
         self, image: Path, wanted: PurePath, label: Path, split: str | None
@@ -141,26 +152,5 @@ class Folder:
             image.parent == label.parent,
             len(label_words.intersection(folders)),
             wanted.name in (image.name, image.stem),
-            not _IMAGE_FOLDERS.isdisjoint(folders),
+            not IMAGE_FOLDERS.isdisjoint(folders),
         )
-
-
-def _walk(root: Path) -> Iterator[Path]:
-    """Files in a fixed order, without hidden ones. Links are followed unless they loop."""
-
-    def visit(folder: Path, above: frozenset[Path]) -> Iterator[Path]:
-        if (real := folder.resolve()) in above:
-            return
-        try:
-            items = sorted(os.scandir(folder), key=lambda item: item.name)
-        except OSError as error:
-            raise InputError(f"{folder}: the folder cannot be read: {error.strerror}") from None
-        for item in items:
-            if item.name.startswith((".", "~$")) or item.name in ("__MACOSX", "lost+found"):
-                continue
-            if item.is_dir():
-                yield from visit(folder / item.name, above | {real})
-            else:
-                yield folder / item.name
-
-    return visit(root, frozenset())

@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 from pycocotools import mask as coco_mask
 
-from detect.data.catalog import Polygons
-from detect.data.images import open_image
+from detect.data.catalog import Box, Polygons
+from detect.data.images import MAX_PIXELS, open_image
 from detect.errors import InputError
 from detect.structures import Rle
 
@@ -43,6 +43,29 @@ def from_instance_map(path: Path, size: tuple[int, int], objects: int) -> list[R
             raise InputError("expected a palette or grey picture of the image's size")
     masks = (instances == number for number in range(1, objects + 1))
     return [_unless_empty(coco_mask.encode(mask.view(np.uint8))) for mask in masks]
+
+
+def from_patch(patch: np.ndarray, left: int, top: int, size: tuple[int, int]) -> Rle:
+    """A mask over the image, from (h, w) bool pixels at `left` and `top`, which may overhang."""
+    canvas = np.zeros(size, np.uint8, order="F")
+    patch = patch[max(-top, 0) :, max(-left, 0) :]
+    window = canvas[max(top, 0) :, max(left, 0) :][: patch.shape[0], : patch.shape[1]]
+    window[:] = patch[: window.shape[0], : window.shape[1]]
+    return coco_mask.encode(canvas)
+
+
+def unite(rles: list[Rle]) -> Rle:
+    return coco_mask.merge(rles)
+
+
+def box_of(rle: Rle) -> Box:
+    x, y, width, height = coco_mask.toBbox(rle).tolist()
+    return x, y, x + width, y + height
+
+
+def check_size(height: int, width: int) -> None:
+    if min(height, width) < 1 or height * width > MAX_PIXELS:
+        raise InputError(f"a mask cannot have the size {width}x{height}")
 
 
 def _decompress(counts: str | bytes) -> list[int]:

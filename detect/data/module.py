@@ -30,7 +30,7 @@ class DetectionData(LightningDataModule):
     """Two datasets with the same classes. Each is read when it is first used.
 
     Args:
-        format: `voc`, `coco`, `yolo` or `csv`, or a dataset: `demo`, `voc2007` or `voc2010`.
+        format: A label format or a dataset, as for `read_dataset`.
         root: The dataset's folder.
         train: A split's name, a label file or image list relative to the root, or `all`.
         test: The same, or `holdout` for a seeded part of the training split. A split that is

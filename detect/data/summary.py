@@ -17,17 +17,24 @@ def summarise(splits: Mapping[str, Dataset]) -> RenderableType:
     """A table of images and objects per class and split, followed by every warning."""
     classes = next(iter(splits.values())).classes
     table = Table("class", box=box.SIMPLE_HEAD)
-    columns, totals = [], []
+    columns, totals, empty = [], [], []
     for split, dataset in splits.items():
-        labels = [sample.labels.tolist() for sample in dataset]
-        images = Counter(label for row in labels for label in set(row))
-        objects = Counter(label for row in labels for label in row)
-        table.add_column(f"{split} images", justify="right")
-        table.add_column(f"{split} objects", justify="right")
-        columns += [images, objects]
-        totals += [len(dataset), objects.total()]
+        images, objects, ignored = _count(dataset)
+        negatives = sum(not len(sample.labels) for sample in dataset)
+        for title, counts, total, without in (
+            ("images", images, len(dataset), negatives),
+            ("objects", objects, objects.total(), ""),
+            ("ignored", ignored, ignored.total(), ""),
+        ):
+            if total or title != "ignored":
+                table.add_column(f"{split} {title}", justify="right")
+                columns.append(counts)
+                totals.append(total)
+                empty.append(without)
     for label, name in enumerate(classes):
         table.add_row(Text(name), *(str(column[label]) for column in columns))
+    if any(empty):
+        table.add_row("no objects", *map(str, empty), style="italic")
     table.add_row("all", *map(str, totals), style="bold")
     lines = [f"Warning: {warning}" for data in splits.values() for warning in data.warnings]
     lines += [f"Warning: {warning}" for warning in _find_gaps(splits)]
@@ -37,6 +44,18 @@ def summarise(splits: Mapping[str, Dataset]) -> RenderableType:
         for name, cause in dataset.skipped.items()
     ]
     return Group(table, *(Text(line, "yellow") for line in dict.fromkeys(lines)))
+
+
+def _count(dataset: Dataset) -> tuple[Counter[int], Counter[int], Counter[int]]:
+    """For each label: images with an object that counts, those objects, and ignored ones."""
+    images, objects, ignored = Counter[int](), Counter[int](), Counter[int]()
+    for sample in dataset:
+        rows = list(zip(sample.labels.tolist(), sample.difficult.tolist()))
+        labels = [label for label, difficult in rows if not difficult]
+        images.update(set(labels))
+        objects.update(labels)
+        ignored.update(label for label, difficult in rows if difficult)
+    return images, objects, ignored
 
 
 def _find_gaps(splits: Mapping[str, Dataset]) -> list[str]:

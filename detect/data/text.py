@@ -5,9 +5,14 @@ import math
 import unicodedata
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
 
 from detect.errors import InputError
+
+Json = dict[str, Any]
 
 MAX_LABEL_BYTES = 1_000_000_000
 """For a file that describes many images. COCO's largest has 470 MB."""
@@ -48,13 +53,60 @@ def read_lines(path: Path, limit: int = MAX_LABEL_BYTES) -> dict[int, str]:
     return {number: line for number, line in lines if line}
 
 
+def read_json(path: Path, limit: int = MAX_LABEL_BYTES) -> Any:
+    text = read_text(path, limit)
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"the JSON is damaged or cut off: {error}") from None
+
+
+def read_xml(path: Path, limit: int = MAX_LABEL_BYTES) -> ElementTree.Element:
+    """The root element. Tags are in lower case, without namespaces."""
+    data = read_bytes(path, limit).lstrip()
+    if not data:
+        raise InputError("the file is empty")
+    try:
+        root = ElementTree.fromstring(data)
+    except (ElementTree.ParseError, ValueError, LookupError) as error:
+        raise InputError(f"the XML is damaged or not in its declared encoding: {error}") from None
+    for element in root.iter():
+        element.tag = element.tag.rpartition("}")[2].lower()
+    return root
+
+
+def to_records(document: Any, key: str) -> list[Json]:
+    records = document.get(key) if isinstance(document, dict) else None
+    if not isinstance(records, list) or not all(isinstance(record, dict) for record in records):
+        raise InputError(f"expected a list of objects under {key!r}")
+    return records
+
+
+def to_numbers(values: object, name: str) -> list[float]:
+    if not isinstance(values, list):
+        raise InputError(f"{name} must be a list of numbers; got {str(values)[:40]}")
+    try:
+        if math.isfinite(sum(values)):  # The usual case, several times faster.
+            return list(map(float, values))
+    except (TypeError, OverflowError):
+        pass
+    return [to_number(value, name) for value in values]
+
+
+def to_points(pairs: object) -> list[float]:
+    """x, y, x, y... from a list of pairs."""
+    if not isinstance(pairs, list) or not all(isinstance(p, list) and len(p) == 2 for p in pairs):
+        raise InputError(f"points must be a list of x and y pairs; got {str(pairs)[:40]}")
+    return to_numbers([value for pair in pairs for value in pair], "points")
+
+
 def to_number(value: object, name: str) -> float:
     """A finite number, from a number or from text with a decimal point or comma."""
     text = "" if value is None else str(value).strip()
     if not text:
         raise InputError(f"{name} is missing")
     try:
-        number = float(fold(text).replace(",", "."))
+        number = float(unicodedata.normalize("NFKC", text).replace(",", "."))
     except ValueError:
         number = math.nan
     if not math.isfinite(number):
@@ -63,10 +115,13 @@ def to_number(value: object, name: str) -> float:
 
 
 def to_flag(value: object, name: str) -> bool:
+    """A flag that is unknown, as -1 says in Open Images, is not set."""
+    if not value:
+        return False
     text = str(value).strip().lower()
     if text in ("1", "1.0", "true", "yes"):
         return True
-    if text in ("0", "0.0", "false", "no", "", "none", "unspecified"):
+    if text in ("0", "0.0", "-1", "-1.0", "false", "no", "", "none", "unspecified"):
         return False
     raise InputError(f"{name} must be 0 or 1; got {text[:40]!r}")
 
@@ -79,6 +134,7 @@ def to_name(value: object) -> str:
     return name
 
 
+@lru_cache(maxsize=65_536)
 def fold(text: str) -> str:
     """The form in which names are compared: one letter case, width and kind of space."""
     return unicodedata.normalize("NFKC", text).casefold()

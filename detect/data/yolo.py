@@ -6,17 +6,22 @@ from typing import Any
 
 import yaml
 
-from detect.data.catalog import MOST_OVERSHOOT, Annotation, Catalog, Entry, declare, locate
-from detect.data.folder import SPLIT_WORDS, Folder, image_key, to_path
+from detect.data.catalog import Catalog, Entry, declare, locate
+from detect.data.folder import Folder, to_path
+from detect.data.progress import shown
+from detect.data.split_names import SPLIT_WORDS
 from detect.data.text import (
     MAX_IMAGE_LABEL_BYTES,
     fold,
     located,
+    read_json,
     read_lines,
     read_text,
     to_name,
-    to_number,
+    to_records,
 )
+from detect.data.walk import is_image
+from detect.data.yolo_rows import add_objects, guess_keypoint_shape, read_rows, to_index
 from detect.errors import InputError
 
 _NAME_FILES = ("classes.txt", "labels.txt", "_classes.txt", "_darknet.labels")
@@ -29,11 +34,22 @@ def read(folder: Folder) -> Catalog:
     settings_file, settings = _find_settings(folder)
     with located(folder.name(settings_file) if settings_file else folder.root):
         names = _names_in(settings["names"]) if settings else _names_beside(folder)
+        names = _follow_notes(folder, names, is_plain_list=not settings)
         catalog.declared = declare((name, index + 1) for index, name in names.items())
         points, dimensions = _keypoint_shape(settings)
-    for entry, file in _pair(folder):
-        if file:
-            _read_rows(entry, file, names, points, dimensions)
+    pairs = _pair(folder)
+    rows = {
+        entry: read_rows(entry, file) if file else {}
+        for entry, file in shown(pairs, len(pairs), "label files", least=20_000)
+    }
+    all_rows = [row for own in rows.values() for row in own.values()]
+    if "kpt_shape" not in settings and (shape := guess_keypoint_shape(all_rows)):
+        raise InputError(
+            "the rows could be polygons, but look like boxes with keypoints; state which in a "
+            f"data.yaml with the class names: kpt_shape: {list(shape)}, or [0, 2] for polygons"
+        )
+    for entry, own in rows.items():
+        add_objects(entry, own, names, (points, dimensions))
         catalog.add(entry, folder.split_of(entry.image))
     if all(not entry.labelled for entry in catalog.entries):
         return catalog
@@ -80,7 +96,7 @@ def _names_in(names: object) -> dict[int, str]:
     if isinstance(names, list):
         return dict(enumerate(map(to_name, names)))
     if isinstance(names, dict):
-        return dict(sorted((_to_index(key), to_name(name)) for key, name in names.items()))
+        return dict(sorted((to_index(key), to_name(name)) for key, name in names.items()))
     raise InputError(f"names must be a list, or a mapping from numbers; got {names!r}")
 
 
@@ -100,11 +116,29 @@ def _names_beside(folder: Folder) -> dict[int, str]:
     return dict(enumerate(longest))
 
 
+def _follow_notes(folder: Folder, names: dict[int, str], is_plain_list: bool) -> dict[int, str]:
+    """Label Studio numbers classes as its notes.json says, and not by their line in classes.txt."""
+    for file in (file for file in folder.files if file.name == "notes.json"):
+        with located(folder.name(file)):
+            notes = read_json(file)
+            if not (isinstance(notes, dict) and "categories" in notes):
+                continue
+            records = to_records(notes, "categories")
+            noted = {to_index(r.get("id")): to_name(r.get("name")) for r in records}
+            if not names or (is_plain_list and list(names.values()) == list(noted.values())):
+                return dict(sorted(noted.items()))
+            if names != noted and sorted(names.values()) == sorted(noted.values()):
+                raise InputError(
+                    "it numbers the classes unlike the class list; remove the wrong one"
+                )
+    return names
+
+
 def _keypoint_shape(settings: Settings) -> tuple[int, int]:
     shape = settings.get("kpt_shape", ["0", "3"])
     if not (isinstance(shape, list) and len(shape) == 2 and shape[1] in ("2", "3")):
         raise InputError(f"kpt_shape must be a number of keypoints, and 2 or 3; got {shape!r}")
-    return _to_index(shape[0]), int(shape[1])
+    return to_index(shape[0]), int(shape[1])
 
 
 def _pair(folder: Folder) -> list[tuple[Entry, Path | None]]:
@@ -141,83 +175,49 @@ def _starts_like_labels(file: Path) -> bool:
     return bool(re.fullmatch(r"\d+([\s,;]+[-+.\deE]+){2,}", first))
 
 
-def _read_rows(
-    entry: Entry, file: Path, names: dict[int, str], points: int, dimensions: int
-) -> None:
-    entry.normalised = True
-    with entry.reading():
-        for number, line in read_lines(file, MAX_IMAGE_LABEL_BYTES).items():
-            if fields := _split_fields(line.partition("#")[0]):
-                with located(f"line {number}"):
-                    entry.objects.append(_read_row(entry, fields, names, points, dimensions))
-
-
-def _split_fields(line: str) -> list[str]:
-    """Commas separate values, unless other separators do and leave them as decimal commas."""
-    fields = re.findall(r"[^\s;]+", line)
-    if len(fields) < 5 or any(field.startswith(",") or field.endswith(",") for field in fields):
-        fields = [field.strip() for field in line.split(",")] if "," in line else fields
-    while fields and not fields[-1]:
-        fields.pop()
-    return [field.strip('"') for field in fields]
-
-
-def _to_index(text: object) -> int:
-    index = to_number(text, "the class index")
-    if index < 0 or not index.is_integer():
-        raise InputError(f"the class index must be a whole number from 0; got {text!r}")
-    return int(index)
-
-
-def _read_row(
-    entry: Entry, fields: list[str], names: dict[int, str], points: int, dimensions: int
-) -> Annotation:
-    index = _to_index(fields[0])
-    if names and index not in names:
-        raise InputError(f"unknown class index {index}; the class list ends at {max(names)}")
-    name = names.get(index, str(index))
-    values = [to_number(field, "a coordinate") for field in fields[1:]]
-    keypoints = []
-    if points and len(values) == 4 + points * dimensions:
-        rows = [values[i : i + dimensions] for i in range(4, len(values), dimensions)]
-        keypoints = [row if dimensions == 3 else [*row, 2.0 * (max(row) > 0)] for row in rows]
-        values = values[:4]
-    if len(values) < 4 or len(values) % 2:
-        raise InputError(
-            f"expected a class with 4 values for a box, or 3 or more points for a polygon; "
-            f"got {len(values)} values"
-        )
-    if not -MOST_OVERSHOOT <= min(values) <= max(values) <= 1 + MOST_OVERSHOOT:
-        worst = max(values, key=lambda value: abs(value - 0.5))
-        raise InputError(f"the values are not normalised to the range 0 to 1; got {worst:g}")
-    if len(values) == 4:
-        x, y, width, height = values
-        box = entry.sort_corners(x - width / 2, y - height / 2, x + width / 2, y + height / 2)
-        return Annotation(name, box, keypoints=keypoints)
-    xs, ys = values[::2], values[1::2]
-    return Annotation(name, (min(xs), min(ys), max(xs), max(ys)), mask=[values])
-
-
 def _adopt_splits(catalog: Catalog, file: Path, settings: Settings) -> None:
-    """Follow the folders and image lists that the settings give for each split."""
+    """Follow the folders, image lists and images that the settings give for each split."""
     assert catalog.folder
-    bases = (file.parent, file.parent / to_path(str(settings.get("path", ""))).name)
+    bases: tuple[Path, ...] = file.parent, catalog.folder.root
+    if home := _find_beside(bases, str(settings.get("path", ""))):
+        bases = home, *bases
+    listed: dict[str, list[Entry]] = {}
     for key, value in settings.items():
         if not (split := SPLIT_WORDS.get(key.lower())):
             continue
-        entries = []
+        entries = listed.setdefault(split, [])
         for text in value if isinstance(value, list) else [value]:
-            path = _find_beside(bases, str(text))
-            if path and path.is_file():
-                entries += catalog.read_list(path)
-            elif path:
-                entries += [e for e in catalog.entries if e.image.is_relative_to(path)]
+            if not (path := _find_beside(bases, str(text))):
+                if text not in ("", "null", "~") and split not in ("test", *catalog.splits):
+                    catalog.warnings.append(f"{catalog.name(file)}: {key}: {text} is missing")
+            elif path.is_dir():
+                entries += [e for e in catalog.entries if _is_in(e, path, catalog.folder)]
+            else:
+                entries += catalog.entries_of(path) if is_image(path) else catalog.read_list(path)
+    used = [entry for entries in listed.values() for entry in entries]
+    if home and used and all(_is_in(entry, home, catalog.folder) for entry in used):
+        # What lies outside `path` is another dataset, whatever its folders are called.
+        catalog.entries = [e for e in catalog.entries if _is_in(e, home, catalog.folder)]
+        kept = set(catalog.entries)
+        splits = {split: [e for e in own if e in kept] for split, own in catalog.splits.items()}
+        catalog.splits = {split: own for split, own in splits.items() if own}
+    for split, entries in listed.items():
         catalog.define_split(split, entries)
+
+
+def _is_in(entry: Entry, path: Path, folder: Folder) -> bool:
+    """Whether an image is in a folder. A missing one is where its label file implies."""
+    parts, top = folder.parts(entry.image), folder.parts(path)
+    if entry.error and parts[: len(top)] != top:
+        parts = tuple("images" if part == "labels" else part for part in parts)
+    return parts[: len(top)] == top
 
 
 def _find_beside(bases: tuple[Path, ...], text: str) -> Path | None:
     """The longest ending of a path, perhaps another computer's, that exists here."""
     parts = [part for part in to_path(text).parts if part not in ("/", "..")]
+    if text.strip() in (".", "./"):
+        return bases[0]
     for start in range(len(parts)):
         for base in bases:
             if (path := base.joinpath(*parts[start:])).exists():
@@ -230,7 +230,8 @@ def _find_beside(bases: tuple[Path, ...], text: str) -> Path | None:
 def _accept_negatives(catalog: Catalog, folder: Folder) -> None:
     """An image without a label file is a negative, if others of its split have one.
 
-    It is not if a label file bears its name but could not be paired with it, or is VOC's.
+    It is not if another format's label file bears its name. Nor is it if a label file of its
+    split found no image, since that may be its own under a changed name.
     """
 
     def home(image: Path) -> object:
@@ -238,10 +239,14 @@ def _accept_negatives(catalog: Catalog, folder: Folder) -> None:
         return place if any(place) else image.parent
 
     homes = {home(entry.image) for entry in catalog.entries if entry.labelled}
-    doubtful = {image_key(e.image) for e in catalog.entries if e.error and not e.image.exists()}
-    doubtful |= {fold(file.stem) for file in folder.with_suffix(".xml")}
+    orphans = {
+        folder.split_of(e.image) for e in catalog.entries if e.error and not e.image.exists()
+    }
+    foreign = {fold(file.stem) for file in folder.with_suffix(".xml", ".json")}
     for entry in catalog.entries:
-        if entry.labelled or image_key(entry.image) in doubtful:
+        if entry.labelled or fold(entry.image.stem) in foreign:
+            continue
+        if not orphans.isdisjoint([None, folder.split_of(entry.image)]):
             continue
         if home(entry.image) in homes:
             entry.labelled = True

@@ -5,6 +5,7 @@ import os
 import zlib
 
 from PIL import Image
+from pycocotools import mask as coco_mask
 
 from detect.data import read_dataset
 
@@ -104,3 +105,7 @@ def read_one(format, root, box=BOX, warning=None, **options):
     assert len(dataset.warnings) == bool(warning), dataset.warnings
     assert all(word in dataset.warnings[0] for word in warning or ())
     return dataset
+
+
+def mask_of(dataset):
+    return coco_mask.decode(dataset[0].masks[0])

@@ -194,3 +194,35 @@ def test_two_exports_of_one_set_agree(real_data):
         # The two exports hold the same square pictures at different sizes.
         boxes = sample.boxes * twin.size[0] / sample.size[0]
         torch.testing.assert_close(boxes, twin.boxes, atol=0.5, rtol=0)
+
+
+@every_format
+def test_a_box_mostly_outside_its_image(tmp_path, format):
+    write_set(tmp_path, format, objects=[("cat", [90, 20, 120, 60])])
+    read_one(format, tmp_path, [90, 20, 100, 60], ["mostly outside", "a.jpg"])
+    write_set(tmp_path, format, [f"{n}.jpg" for n in "abcde"], [("cat", [90, 20, 120, 60])])
+    with pytest.raises(InputError, match="5 of 5 boxes.*mostly outside.*four values"):
+        read_dataset(format, tmp_path)
+
+
+def test_one_turned_photo_casts_doubt_on_the_others_of_its_file(tmp_path):
+    images = {f"{number}.jpg": ((100, 80), [("cat", BOX)]) for number in range(20)}
+    for number, file in enumerate(images):
+        write_image(tmp_path / file, exif=orientation(6 if number < 2 else 1))
+    write_labels(tmp_path, "csv", images | {"0.jpg": ((100, 80), [("cat", [10, 20, 90, 60])])})
+    assert list(read_dataset("csv", tmp_path).skipped) == ["0.jpg", "1.jpg"]
+
+
+@pytest.mark.parametrize("format", ["voc", "coco", "csv"])
+def test_images_that_no_label_names_are_counted(tmp_path, format):
+    write_set(tmp_path, format)
+    write_image(tmp_path / "b.jpg")
+    read_one(format, tmp_path, warning=["no labels", "(1): b.jpg"])
+
+
+@every_format
+@pytest.mark.parametrize("names", [("my%20caf%C3%A9", "my café"), ("my café", "my%20caf%C3%A9")])
+def test_a_name_that_is_encoded_on_one_side(tmp_path, format, names):
+    write_set(tmp_path, format, [f"{names[0]}.jpg"])
+    (tmp_path / f"{names[0]}.jpg").rename(tmp_path / f"{names[1]}.jpg")
+    read_one(format, tmp_path)

@@ -12,8 +12,8 @@ from label_files import orientation, read_one, write, write_image, write_set
 from PIL import Image, ImageOps
 
 from detect.data import find_images, load_image
-from detect.data.folder import IMAGE_SUFFIXES
 from detect.data.images import inspect_image
+from detect.data.walk import IMAGE_SUFFIXES
 from detect.errors import InputError
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (8, 10, 3), np.uint8)

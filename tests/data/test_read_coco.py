@@ -108,3 +108,29 @@ def test_damaged(labels, text, cause):
     write(labels, text)
     with pytest.raises(InputError, match=f"result.json: .*{cause}"):
         read_dataset("coco", labels.parent)
+
+
+RUNS = {"size": [80, 100], "counts": [820, *[40] * 79, 4020]}
+
+
+@pytest.mark.parametrize(
+    ("attributes", "crowd"),
+    [(None, True), ({"occluded": False}, False), ({"occluded": False, "is_crowd": True}, True)],
+)
+def test_a_brush_mask_is_no_crowd(labels, attributes, crowd):
+    mask = {"segmentation": RUNS, "bbox": None, "iscrowd": 1, "attributes": attributes}
+    write(labels, coco_json(annotation=mask))
+    assert read_one("coco", labels.parent)[0].crowd.item() == crowd
+
+
+def test_the_box_of_an_outline_is_not_rotated_again(labels):
+    ellipse = {"segmentation": RUNS, "attributes": {"rotation": 45}}
+    write(labels, coco_json(annotation=ellipse))
+    read_one("coco", labels.parent)
+
+
+def test_tags_beside_the_boxes_are_passed_over(labels):
+    write(labels, coco_json())
+    tags = coco_json(annotations=[{"id": 1, "image_id": 7, "category_id": 3}])
+    write(labels.with_name("labels_default.json"), tags)
+    read_one("coco", labels.parent, warning=["labels_default.json", "no boxes"])

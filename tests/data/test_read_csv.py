@@ -92,3 +92,47 @@ def test_damaged(labels, text, cause):
     write(labels, text)
     with pytest.raises(InputError, match=f"labels.csv: {cause}"):
         read_dataset("csv", labels.parent)
+
+
+@pytest.mark.parametrize(
+    ("titles", "cells"),
+    [
+        ("type", "cat"),
+        ("name,type", "cat,box"),
+        ("tag,type", "cat,Bounding Box"),
+        ("type,object", "test,cat"),
+        ("type,label,name", "animal,cat,Tom"),
+        ("class,angle", "cat,0"),
+    ],
+)
+def test_the_class_among_other_columns(labels, titles, cells):
+    write(labels, f"file,x1,y1,x2,y2,{titles}\na.jpg,10,20,50,60,{cells}")
+    read_one("csv", labels.parent)
+
+
+@pytest.mark.parametrize(
+    ("titles", "cells", "cause"),
+    [("type,name", "cat,Tom", "could be in 'type' or 'name'"), ("class,angle", "cat,30", "angle")],
+)
+def test_ambiguous_columns(labels, titles, cells, cause):
+    write(labels, f"file,x1,y1,x2,y2,{titles}\na.jpg,10,20,50,60,{cells}")
+    with pytest.raises(InputError, match=cause):
+        read_dataset("csv", labels.parent)
+
+
+@pytest.mark.parametrize("names", ["cat,7\ndog,8", "id;name\n7;cat"])
+def test_class_numbers_get_their_names(labels, names):
+    write(labels, "file,x1,y1,x2,y2,type,class_id\na.jpg,10,20,50,60,rect,7")
+    write(labels.with_name("classes.csv"), names)
+    read_one("csv", labels.parent, split="labels.csv")
+
+
+def test_sizes_in_the_place_of_corners(tmp_path):
+    for x in range(60, 70):
+        write_image(tmp_path / f"{x}.jpg")
+    rows = [f"{x}.jpg,{x},20,30,40,cat" for x in range(60, 70)]
+    write(tmp_path / "labels.csv", "\n".join(rows))
+    with pytest.raises(InputError, match="would fit as x, y, width and height"):
+        read_dataset("csv", tmp_path)
+    write(tmp_path / "labels.csv", "\n".join(rows).replace(",30,", ",50,"))
+    assert objects_of(read_dataset("csv", tmp_path)) == [("cat", [50, 20, 60, 40])]

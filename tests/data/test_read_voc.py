@@ -127,3 +127,12 @@ def test_masks_follow_their_objects_when_classes_are_dropped(tmp_path):
     sample = read_one("voc", tmp_path, classes="cat")[0]
     assert sample.difficult.tolist() == [True]
     assert coco_mask.toBbox(sample.masks[0]).tolist() == [10, 20, 40, 40]
+
+
+def test_a_box_that_cvat_rotated(tmp_path):
+    write_image(tmp_path / "a.jpg")
+    angle = (
+        "<attributes><attribute><name>rotation</name><value>90.0</value></attribute></attributes>"
+    )
+    write(tmp_path / "a.xml", voc_xml(voc_object(corners=(11, 31, 50, 50), extra=angle)))
+    read_one("voc", tmp_path, [20, 20, 40, 60])

@@ -139,3 +139,52 @@ def test_cvat_export(tmp_path):
     write(tmp_path / "obj.names", "cat")
     write(tmp_path / "train.txt", "data/obj_train_data/a.jpg")
     read_one("yolo", tmp_path, split="train")
+
+
+@pytest.mark.parametrize("row", [f"{ROW} 7", f"{ROW} 0.93", f"{POLYGON} 0"])
+def test_a_track_id_or_confidence_ends_a_row(root, row):
+    write(root / "labels/a.txt", row)
+    read_one("yolo", root, warning=["track id", "a.txt"])
+
+
+@pytest.mark.parametrize(("points", "shape"), [("0.2 0.4 1", "1, 3"), ("0.2 0.4 2 0 0 0", "2, 3")])
+def test_keypoints_are_not_taken_for_a_polygon(root, points, shape):
+    write(root / "labels/a.txt", f"{ROW} {points}")
+    with pytest.raises(InputError, match=rf"kpt_shape: \[{shape}\]"):
+        read_dataset("yolo", root)
+    write(root / "data.yaml", f"names: [cat]\nkpt_shape: [{shape}]")
+    read_one("yolo", root)
+    write(root / "data.yaml", "names: [cat]\nkpt_shape: [5, 3]")
+    with pytest.raises(InputError, match="asks for 19 values"):
+        read_dataset("yolo", root)
+
+
+def test_a_small_oriented_box_is_not_taken_for_keypoints(root):
+    write(root / "labels/a.txt", "0 0.5 0.4 0.6 0.5 0.5 0.6 0.4 0.5")
+    read_one("yolo", root, [40, 32, 60, 48])
+
+
+def test_an_image_whose_label_file_may_be_misnamed_is_no_negative(root):
+    for number in range(10):
+        write_image(root / f"images/{number}.jpg")
+        write(root / f"labels/{number}.txt", ROW)
+    (root / "images/a.jpg").rename(root / "images/├⌐.jpg")
+    dataset = read_dataset("yolo", root)
+    assert [len(sample.boxes) for sample in dataset] == [1] * 10 and len(dataset.skipped) == 1
+
+
+def test_path_keeps_another_version_out(tmp_path):
+    for folder in ("v1/{}/test", "v2/{}/train", "v2/{}/val"):
+        write_image(tmp_path / "sets" / folder.format("images") / "a.jpg")
+        write(tmp_path / "sets" / folder.format("labels") / "a.txt", ROW)
+    settings = "path: /gone/sets/v2\ntrain: images/train\nval: images/val\nnames: [cat]"
+    write(tmp_path / "data.yaml", settings)
+    assert DetectionData("yolo", tmp_path).test_set[0].name == "sets/v2/images/val/a.jpg"
+
+
+def test_settings_that_contradict_label_studios_notes(root):
+    write(root / "data.yaml", "names: [cat, dog]")
+    notes = '{"categories": [{"id": 1, "name": "cat"}, {"id": 0, "name": "dog"}]}'
+    write(root / "notes.json", notes)
+    with pytest.raises(InputError, match="notes.json: it numbers the classes unlike"):
+        read_dataset("yolo", root)

@@ -1,0 +1,7 @@
+defaults:
+  - base
+  - _self_
+
+_target_: detect.data.module.DetectionData
+format: labelme
+root: null  # the dataset's folder; required
