@@ -1,5 +1,5 @@
 # What the three commands share.
-run_dir: outputs/${now:%Y-%m-%d}/${now:%H-%M-%S}  # in a sweep, each job has a folder under it
+run_dir: outputs/${now:%Y-%m-%d}/${now:%H-%M-%S}  # where results go; a sweep's jobs have folders in it
 
 hydra:
   run:
@@ -15,10 +15,8 @@ hydra:
       hydra_plugins: {level: INFO}
   job:
     chdir: false
+  callbacks:
+    sweep:
+      _target_: detect.cli.sweeping.Sweep
   help:
-    template: |
-      ${hydra.help.header}
-      Choices:
-      $APP_CONFIG_GROUPS
-      Settings, changed as key=value:
-      $CONFIG
+    template: ${show_help:}

@@ -3,8 +3,8 @@ defaults:
   - _self_
   - override hydra/job_logging: none
 
-model: null  # a model.ckpt, or
-detections: null  # a file of COCO results
+model: null  # a model.ckpt to score
+detections: null  # or else a file of COCO results
 weights: null  # a local file with the model's backbone weights
 
 hydra:

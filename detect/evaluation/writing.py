@@ -1,7 +1,7 @@
 """Detections as result files: COCO's JSON, and the text that the VOC server takes."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -30,22 +30,35 @@ def write_detections(
     `exemplar` where there is one. `transfer` adds any masks and keypoints. A class that is not in
     `category_ids` gets the id -1.
     """
-    names, ids = list(category_ids), [*category_ids.values(), -1]
-    detected = {name for found in detections for name in found.classes}
-    id_of = {name: ids[find_name(name, names)] for name in detected}
     images: list[dict[str, Any]] = [{"image_id": image_id} for image_id in image_ids]
     if file_names is not None:
         images = [row | {"file_name": name} for row, name in zip(images, file_names, strict=True)]
-    with atomic(Path(path)) as scratch, scratch.open("w", encoding="utf-8") as file:
+    rows = (
+        image | row
+        for image, size, found in zip(images, sizes, detections, strict=True)
+        for row in detection_rows(found, size, category_ids, transfer=transfer)
+    )
+    write_rows(Path(path), rows)
+
+
+def detection_rows(
+    found: Detections, size: tuple[int, int], category_ids: Mapping[str, int], *, transfer: bool
+) -> list[dict[str, Any]]:
+    """One image's COCO results, without the keys that name the image."""
+    id_of = {name: _category_id(name, category_ids) for name in set(found.names)}
+    columns = _columns(found, id_of) | (_transferred(found, size) if transfer else {})
+    return [dict(zip(columns, values)) for values in zip(*columns.values())]
+
+
+def write_rows(path: Path, rows: Iterable[dict[str, Any]]) -> int:
+    """Stream a JSON list, one row to a line, and return its length."""
+    count = 0
+    with atomic(path) as scratch, scratch.open("w", encoding="utf-8") as file:
         file.write("[")
-        separator = "\n"
-        for image, size, found in zip(images, sizes, detections, strict=True):
-            columns = _columns(found, id_of) | (_transferred(found, size) if transfer else {})
-            for values in zip(*columns.values()):
-                row = image | dict(zip(columns, values))
-                file.write(separator + json.dumps(row))
-                separator = ",\n"
+        for count, row in enumerate(rows, 1):
+            file.write((",\n" if count > 1 else "\n") + json.dumps(row))
         file.write("\n]\n")
+    return count
 
 
 def write_voc_results(
@@ -75,6 +88,12 @@ def write_voc_results(
             for image, row in zip(found.images[rows], values[rows].tolist())
         )
         write_text(Path(folder, "results", f"VOC{year}", "Main", file), "".join(lines))
+
+
+def _category_id(name: str, category_ids: Mapping[str, int]) -> int:
+    if name in category_ids:
+        return category_ids[name]
+    return [*category_ids.values(), -1][find_name(name, list(category_ids))]
 
 
 def _columns(found: Detections, id_of: Mapping[str, int]) -> dict[str, list[Any]]:

@@ -6,6 +6,15 @@ import platform
 import signal
 import threading
 from collections.abc import Callable
+from contextlib import suppress
+from typing import NoReturn
+
+from detect.files import remove_scratch_files
+
+last_acts: list[Callable[[], None]] = [remove_scratch_files]
+"""What `end_now` does before the process ends."""
+stop_message = "Stopped."
+"""A command adds how to continue."""
 
 
 def reuse_freed_memory() -> None:
@@ -18,13 +27,25 @@ def reuse_freed_memory() -> None:
             ctypes.CDLL(None).mallopt(option, value)
 
 
-def stop_at_once(stop_others: Callable[[], None]) -> None:
-    """End on SIGTERM or Ctrl-C without waiting for worker threads. All writes are atomic."""
+def end_now(message: str, code: int) -> NoReturn:
+    """End without waiting for worker threads or other ranks. All writes are atomic."""
+    try:
+        with suppress(OSError):
+            if message:  # In a terminal, leave the progress bar's line and show the cursor again.
+                start = "\n\x1b[?25h" if os.isatty(2) else ""
+                os.write(2, f"{start}{message}\n".encode(errors="replace"))
+        for act in last_acts:
+            act()
+    finally:
+        os._exit(code)
+
+
+def stop_at_once() -> None:
+    """End with one line on SIGTERM or Ctrl-C."""
 
     def stop(number: int, frame: object) -> None:
-        os.write(2, b"\nStopped. The same command continues from the cache.\n")
-        stop_others()
-        os._exit(128 + number)
+        speaks = os.environ.get("LOCAL_RANK", "0") == "0"  # Ctrl-C reaches every rank.
+        end_now(stop_message if speaks else "", 128 + number)
 
     for number in (signal.SIGTERM, signal.SIGINT):
         # A launcher that requeues jobs has its own handler, and keeps it.

@@ -85,7 +85,7 @@ def evaluate_file(passes: Passes, path: Path, data: DetectionData, folder: RunFo
         with passes.timed("reading"):
             detections = read_detections(path, data.test_set)
         rich.print(data.summary("test"))
-        folder.claim(data.test_set, detections)
+        folder.claim(data.test_set, path)
         _finish(passes, data, folder, Findings(detections, [], None), None, {})
 
 

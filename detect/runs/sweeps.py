@@ -14,15 +14,16 @@ from rich.table import Table
 from rich.text import Text
 
 from detect.files import atomic
+from detect.runs.folder import run_id
 
 METRICS = "voc07_map", "voc_map", "coco_ap"
 
 
 def summarise(folder: Path) -> None:
     """Print the finished jobs under `folder`, and write `sweep.csv` and `sweep.png`."""
-    jobs = sorted(
-        (file.parent for file in folder.glob("*/metrics.json")), key=lambda job: job.name.zfill(9)
-    )
+    scored = (file.parent for file in folder.glob("*/metrics.json"))
+    jobs = [job for job in scored if job.name.isdecimal() and run_id(job)]
+    jobs.sort(key=lambda job: int(job.name))
     if not jobs:
         return
     configs = [yaml.safe_load((job / "config.yaml").read_bytes()) for job in jobs]

@@ -1,7 +1,7 @@
 """Lightning's Trainer, set up for passes over images."""
 
 import logging
-import signal
+import os
 import warnings
 from datetime import timedelta
 from typing import Any
@@ -10,7 +10,12 @@ import torch
 from lightning import Trainer
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.loggers import Logger
-from lightning.pytorch.plugins.environments import SLURMEnvironment
+from lightning.pytorch.plugins.environments import (
+    ClusterEnvironment,
+    LightningEnvironment,
+    SLURMEnvironment,
+    TorchElasticEnvironment,
+)
 from lightning.pytorch.strategies import DDPStrategy
 
 from detect.errors import InputError, check_choice, check_count
@@ -32,11 +37,12 @@ def make_trainer(
     for name in ("lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.ERROR)
     warnings.filterwarnings("ignore", module="lightning")
-    if num_nodes > 1 or devices not in (1, [0]):
+    per_node = _count(devices, accelerator)
+    if num_nodes * per_node > 1:
         # Ranks wait for each other's solves, which can outlast the usual 30 minutes.
         options.setdefault("strategy", DDPStrategy(timeout=timedelta(days=1)))
-    if SLURMEnvironment.detect():  # The batch script or the launcher does the requeueing.
-        options.setdefault("plugins", [SLURMEnvironment(auto_requeue=False)])
+    if SLURMEnvironment.detect() and not TorchElasticEnvironment.detect():
+        options.setdefault("plugins", [_slurm(per_node, num_nodes)])
     try:
         return Trainer(
             accelerator=accelerator,
@@ -51,7 +57,34 @@ def make_trainer(
         raise InputError(f"trainer: {error}") from error
 
 
-def stop_other_ranks(trainer: Trainer) -> None:
-    """Kill the processes that this one started."""
-    if trainer.strategy.launcher is not None:
-        trainer.strategy.launcher.kill(signal.SIGKILL)
+def _count(devices: int | str | list[int], accelerator: str) -> int:
+    """How many devices Lightning takes this to mean."""
+    if devices in ("auto", -1, "-1"):
+        return max(1, torch.cuda.device_count()) if accelerator == "cuda" else 1
+    if isinstance(devices, str) and "," in devices:
+        return len(devices.strip(", ").split(","))
+    if isinstance(devices, list):
+        return len(devices)
+    count = int(devices) if isinstance(devices, str) and devices.isdecimal() else devices
+    check_count("trainer.devices", count, auto=True)
+    return int(count)
+
+
+def _slurm(per_node: int, nodes: int) -> ClusterEnvironment:
+    """Each of SLURM's tasks is a rank. A lone process starts the other ranks itself."""
+    variables = os.environ
+    # Without `srun`, there is one process however many tasks were reserved.
+    in_script = variables.get("ENVIRONMENT") == "BATCH" and "SLURM_STEP_ID" not in variables
+    tasks = 1 if in_script or "SLURM_PROCID" not in variables else int(variables["SLURM_NTASKS"])
+    if tasks == nodes == 1:
+        return LightningEnvironment()
+    has_nodes = 1 if tasks == 1 else int(variables.get("SLURM_NNODES", nodes))
+    layout = variables.get("SLURM_STEP_TASKS_PER_NODE", "")  # As "4(x2)", or "3,1" if uneven.
+    if (tasks, has_nodes) != (nodes * per_node, nodes) or "," in layout:
+        raise InputError(
+            f"SLURM started {tasks} task(s) on {has_nodes} node(s), but trainer.devices={per_node} "
+            f"and trainer.num_nodes={nodes} need srun --nodes={nodes} "
+            f"--ntasks-per-node={per_node}; change one to match the other"
+        )
+    variables["SLURM_NTASKS_PER_NODE"] = str(per_node)  # Lightning needs it, and --ntasks omits it.
+    return SLURMEnvironment(auto_requeue=False)  # The batch script or the launcher requeues.

@@ -92,7 +92,7 @@ def read_entry(path: Path, device: torch.device) -> tuple[Any, int] | None:
     return unpack(reader.load(), device), len(content)
 
 
-def _entries(root: Path, stage: str | None) -> Iterator[Path]:
+def entries(root: Path, stage: str | None = None) -> Iterator[Path]:
     """The files that the cache wrote, and no others."""
     for path in root.glob("*/*/*"):
         is_own = _OWN_FILE.fullmatch(f"{path.parent.name}/{path.name}") and path.is_file()
@@ -103,14 +103,14 @@ def _entries(root: Path, stage: str | None) -> Iterator[Path]:
 def sizes(root: Path) -> Counter[str]:
     """Bytes held by each stage."""
     total: Counter[str] = Counter()
-    for path in _entries(root, None):
+    for path in entries(root):
         total[path.parts[-3]] += path.stat().st_size
     return total
 
 
 def clear(root: Path, stage: str | None = None) -> None:
     """Delete the entries of one stage or of all, and the folders that this leaves empty."""
-    paths = list(_entries(root, stage))
+    paths = list(entries(root, stage))
     for path in paths:
         path.unlink(missing_ok=True)
     for folder in [*{path.parent for path in paths}, *{path.parents[1] for path in paths}]:

@@ -19,6 +19,7 @@ from detect.devices import memory
 from detect.training.cache import read_entry, write_entry
 from detect.training.keys import fingerprint
 from detect.training.threads import on_device, on_threads, single_threaded, workers
+from detect.training.trimming import Lease
 
 T = TypeVar("T")
 RECENT_BYTES = 2**30
@@ -46,6 +47,8 @@ class Stage(Generic[T]):
         self.name, self.key = name, fingerprint(folder.name, list(names))
         self.batches = [list(batch) for batch in batches or ([i] for i in range(len(names)))]
         self.paths = [folder / f"{name}.stage" for name in names]
+        if owner.lease:
+            owner.lease.use(self.paths)
         self._owner, self._compute, self._device = owner, compute, device or owner.root_device
 
     def __len__(self) -> int:
@@ -76,6 +79,9 @@ class StagedModule(LightningModule):
     Ranks exchange results through the cache, so the only collectives are at a stage's edges.
     Within a rank, items run on threads, as `detect.training.threads` describes.
     """
+
+    lease: Lease | None = None
+    """Keeps this job's entries while the cache is trimmed."""
 
     def attach(self, trainer: Trainer, cache_dir: Path, seed: int) -> None:
         """Choose where stages run and where their results go. Starts the other ranks."""
