@@ -141,9 +141,9 @@ def test_voc_ap_matches_the_definition(seed, device):
         assert quick[name] == row["voc07_ap"]
 
 
-@pytest.mark.parametrize(("seed", "most_detections"), [(0, 5), (1, 25), (2, 500)])
+@pytest.mark.parametrize(("seed", "most_detections"), [(0, 5), (1, 25), (2, 500), (3, 9), (4, 60)])
 def test_coco_ap_matches_plain_pycocotools_on_the_written_file(seed, most_detections, tmp_path):
-    truth, found = random_case(seed, [(), (), (), ("crowd",)], most_detections)
+    truth, found = random_case(seed, [(), (), (), ("crowd",), ("difficult",)], most_detections)
     dataset, detections = labelled(*truth), detected(*found)
     objects = [(image, row) for image, rows in enumerate(truth) for row in rows]
     coco = COCO()
@@ -156,8 +156,8 @@ def test_coco_ap_matches_plain_pycocotools_on_the_written_file(seed, most_detect
                 "image_id": image,
                 "category_id": dataset.category_ids[label],
                 "bbox": [x1, y1, x2 - x1, y2 - y1],
-                "area": 1,
-                "iscrowd": len(flags),
+                "area": -1 if "difficult" in flags else 1,  # Out of range, and so ignored.
+                "iscrowd": "crowd" in flags,
             }
             for number, (image, (label, (x1, y1, x2, y2), *flags)) in enumerate(objects, 1)
         ],
@@ -169,6 +169,19 @@ def test_coco_ap_matches_plain_pycocotools_on_the_written_file(seed, most_detect
     plain.summarize()
     metrics = evaluate(dataset, detections).metrics
     assert [metrics["coco_ap"], metrics["coco_ap50"]] == pytest.approx(100 * plain.stats[:2])
+    per_class = plain.eval["precision"][..., 0, -1].mean((0, 1))
+    assert [row["coco_ap"] for row in metrics["per_class"].values()] == pytest.approx(
+        100 * per_class
+    )
+
+
+@pytest.mark.parametrize(("objects", "capped"), [(100, 100), (140, 100 * 72 / 101)])
+def test_cocos_limit_on_a_crowded_image_is_reported(objects, capped):
+    boxes = [(x, 0, x + 1, 1) for x in range(objects)]
+    result = evaluate(labelled([(0, b) for b in boxes]), detected([(0, b, 1) for b in boxes]))
+    assert (result.metrics["voc_map"], result.metrics["coco_ap"]) == pytest.approx((100, capped))
+    assert result.metrics.get("coco_ap_uncapped") == (100 if objects > 100 else None)
+    assert len(result.warnings) == (objects > 100)
 
 
 @pytest.mark.parametrize(
@@ -205,6 +218,19 @@ def test_classes_are_paired_by_name():
     metrics = evaluate(labelled([(1, BOX), (0, FAR)]), detections).metrics
     assert {k: row["voc_ap"] for k, row in metrics["per_class"].items()} == {"cat": 0, "dog": 100}
     assert metrics["voc07_map"] == 50
+
+
+def test_a_renamed_class_gets_a_warning():
+    rows = [(0, FAR, 2), (1, BOX, 1)]
+    dataset = labelled([(0, FAR), (1, BOX)])
+    (warning,) = evaluate(dataset, detected(rows, classes=("kitten", "dog"))).warnings
+    assert "not scored: kitten (1)" in warning and "score 0: cat." in warning
+    assert not evaluate(dataset, detected(rows, classes=("cat", "dog", "unused"))).warnings
+
+
+def test_images_may_list_their_classes_differently():
+    detections = detected([(0, BOX, 1)]) + detected([(1, BOX, 1)], classes=("dog", "cat"))
+    assert voc_ap(labelled([(0, BOX)], [(0, BOX)]), detections) == {"cat": 100}
 
 
 @pytest.mark.parametrize(
@@ -308,8 +334,8 @@ def test_a_written_file_reads_back_exactly(tmp_path):
         keypoints=torch.linspace(0.1, 9, 18).view(3, 2, 3),
     )
     assert "keypoints" not in json.loads(save(tmp_path, dataset, detections).read_text())[0]
-    path = save(tmp_path, dataset, detections, transfer=True)
-    written = json.loads(path.read_text())
+    path = save(tmp_path, dataset, detections, transfer=True, file_names=["a.png", "b.png"])
+    written, dataset = json.loads(path.read_text()), named(["a.png", "b.png"], ids=[1, 0])
     assert [(row["category_id"], row["exemplar"]) for row in written] == [(5, 4), (-1, 2), (5, 0)]
     assert [rle.area(row["segmentation"]) for row in written] == [710, 100, 0]
     first, second = read_detections(path, dataset)
@@ -336,6 +362,89 @@ def test_ids_match_across_types_and_the_name_wins(own, given, tmp_path):
     path.write_text(json.dumps([row, row | {"category_id": "0"}, row | {"category_name": "car"}]))
     (found,) = read_detections(path, with_fields(labelled([]), id=own))
     assert found.names == ["dog", "cat", "car"]
+
+
+def named(names, ids=None):
+    """A dataset whose image i has one cat, at x = 10 i."""
+    dataset = labelled(*([(0, (10 * i, 0, 10 * i + 9, 9))] for i in range(len(names))))
+    pairs = zip(dataset, names, ids or range(len(names)))
+    return replace(dataset, samples=[replace(s, name=name, id=id) for s, name, id in pairs])
+
+
+def read_perfect(folder, dataset, key, values, **fields):
+    """Read a file whose row i is the cat of image i, and return the rows found in each image."""
+    rows = [
+        {"category_id": 0, "bbox": [10 * i, 0, 9, 9], "score": i, **fields, key: value}
+        for i, value in enumerate(values)
+    ]
+    (path := folder / "found.json").write_text(json.dumps(rows))
+    return [found.scores.tolist() for found in read_detections(path, dataset)]
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        ["test/a.png", "test/more/a.png"],
+        ["a.png", "more/a.png"],
+        ["/home/me/data/test/a.png", "/home/me/data/test/more/a.png"],
+        ["C:\\data\\Test\\A.PNG", "C:\\data\\test\\more\\a.png"],
+        ["./a.png", "./more/a.png", "broken.png"],
+    ],
+)
+def test_the_file_name_wins_over_the_id(given, tmp_path):
+    dataset = replace(named(["test/a.png", "test/more/a.png"]), skipped={"test/broken.png": ""})
+    assert read_perfect(tmp_path, dataset, "file_name", given, image_id=1) == [[0], [1]]
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        (["train/x/a.png"], "train/x/a.png is not in the test data.*data.test=all"),
+        (["a.png"], "could be any of test/x/a.png, test/y/a.png"),
+        (["test/x/a.png", "y/a.png"], "is not in the test data"),
+        (["x/a.png", "a.png"], "row 2: file_name a.png is not"),
+        (["x/a.png", "b.png"], "row 2: file_name b.png is not"),
+    ],
+)
+def test_a_namesake_never_stands_in(given, message, tmp_path):
+    with pytest.raises(InputError, match=message):
+        read_perfect(tmp_path, named(["test/x/a.png", "test/y/a.png"]), "file_name", given)
+
+
+NUMBERED = ["images/1.png", "images/2.png", "images/3.png"]
+
+
+@pytest.mark.parametrize(
+    ("names", "ids", "given", "fields"),
+    [
+        (NUMBERED, [2, 3, 1], ["1", "2", "3"], {"category_name": "cat"}),
+        (NUMBERED, [2, 3, 1], [2, 3, 1], {"category_name": "cat"}),
+        (NUMBERED, [2, 3, 1], [2, 3, 1], {}),
+        (NUMBERED, [2, 3, 1], ["2", "3", "1"], {}),
+        (NUMBERED, ["2", "3", "1"], ["2", "3", "1"], {"category_name": "cat"}),
+        (["a.png", "b.v2.png", "c/d.png"], [2, 3, 1], ["a", "b.v2", "d"], {}),
+        (["a.png", "b.png", "c/a.png"], list("xyz"), ["a.png", "b", "c/a.png"], {}),
+    ],
+    ids=["predicted", "scored", "coco", "coco-as-text", "text-ids", "stems", "repeated-stems"],
+)
+def test_rows_without_file_names(names, ids, given, fields, tmp_path):
+    found = read_perfect(tmp_path, named(names, ids), "image_id", given, **fields)
+    assert found == [[0], [1], [2]]
+
+
+@pytest.mark.parametrize(
+    ("ids", "given", "fields", "message"),
+    [
+        ([2, 3, 1], [1, 2, 3], {}, "add file_name"),
+        (["2", "3", "1"], ["1", "2", "3"], {"category_name": "cat"}, "add file_name"),
+        ([2, 3, 1], ["2", "3", "1"], {"category_name": "cat"}, "add file_name"),
+        ([2, 3, 4], ["2", "3", "4"], {"category_name": "cat"}, "image_id 4 is not"),
+        ([7, 8, 9], [1, 2, 3], {}, "image_id 1 is not"),
+    ],
+)
+def test_stems_are_never_taken_for_ids(ids, given, fields, message, tmp_path):
+    with pytest.raises(InputError, match=message):
+        read_perfect(tmp_path, named(NUMBERED, ids), "image_id", given, **fields)
 
 
 @pytest.mark.parametrize(

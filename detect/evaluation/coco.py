@@ -1,67 +1,85 @@
-"""COCO's box AP, computed by pycocotools."""
+"""COCO's box AP, equal to that of pycocotools' `COCOeval`.
 
-import io
-from contextlib import redirect_stdout
-from typing import Any
+That class visits every pair of an image and a class in Python, which takes hours on a large set.
+Here only the detections and objects that overlap are visited.
+"""
+
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
-from pycocotools.coco import COCO
-from pycocotools.cocoeval import COCOeval
+from pycocotools.cocoeval import Params
 
-from detect.evaluation.matching import MATCH_IOU, Matches, percent
-from detect.evaluation.tables import to_xywh
+from detect.evaluation.curves import Curve
+from detect.evaluation.matching import Matches, percent
+from detect.evaluation.tables import overlaps
 
-MOST_DETECTIONS = 100
+_COCO = Params(iouType="bbox")
+MOST_DETECTIONS = _COCO.maxDets[-1]
 """Per image and class."""
 
-_EMPTY_IMAGE = -1
+
+@dataclass(frozen=True, eq=False)
+class CocoMatches:
+    """The outcome for each of D detections at each of COCO's T IoU thresholds."""
+
+    matches: Matches
+    correct: np.ndarray
+    """(T, D) bool"""
+    ignored: np.ndarray
+    """(T, D) bool: matched to a crowd or a difficult object."""
+
+    @classmethod
+    def of(cls, matches: Matches) -> Self:
+        """By falling score, each detection takes the free object that it overlaps most.
+
+        It takes a crowd or a difficult object only if there is no other. A crowd stays free.
+        """
+        found, objects, ious = _pairs(matches)
+        counted, crowd = matches.objects.counted, matches.objects.crowd.tolist()
+        scores = matches.detections.scores
+        order = np.lexsort((-objects, -ious, ~counted[objects], found, -scores[found]))
+        correct, ignored = np.zeros((2, len(_COCO.iouThrs), len(scores)), bool)
+        for level, threshold in enumerate(_COCO.iouThrs):
+            pairs = order[ious[order] >= threshold]
+            taken: dict[int, int] = {}
+            free = [True] * len(crowd)
+            for detection, target in zip(found[pairs].tolist(), objects[pairs].tolist()):
+                if free[target] and detection not in taken:
+                    taken[detection], free[target] = target, crowd[target]
+            rows, is_counted = np.fromiter(taken, int), counted[np.fromiter(taken.values(), int)]
+            correct[level, rows], ignored[level, rows] = is_counted, ~is_counted
+        return cls(matches, correct, ignored)
+
+    def ap(self, label: int, capped: bool = True) -> tuple[float, float]:
+        """A class's AP over IoU 0.5 to 0.95, and at 0.5 alone, in percent."""
+        found, rows = self.matches.detections, self.matches.by_score(label)
+        if capped:
+            rows = rows[_earlier_repeats(found.images[rows]) < MOST_DETECTIONS]
+        objects, precisions = len(self.matches.positives(label)), []
+        for correct, ignored in zip(self.correct[:, rows], self.ignored[:, rows]):
+            curve = Curve(found.scores[rows[~ignored]], correct[~ignored], objects)
+            precisions.append(curve.precision_at(_COCO.recThrs))
+        return percent(np.array(precisions)), percent(precisions[0])
 
 
-def coco_ap(matches: Matches, label: int) -> tuple[float, float]:
-    """A class's AP over IoU 0.5 to 0.95, and at 0.5 alone, in percent."""
-    truth, found = _objects(matches, label), _detections(matches, label)
-    with redirect_stdout(io.StringIO()):
-        images = {_EMPTY_IMAGE, *(row["image_id"] for row in truth)}
-        evaluator = COCOeval(_index(truth, images), _index(found, images), "bbox")
-        evaluator.params.useCats = False
-        evaluator.params.areaRng = [[0, np.inf]]
-        evaluator.params.maxDets = [len(found)]
-        evaluator.evaluate()
-        evaluator.accumulate()
-    precision = evaluator.eval["precision"]  # (IoU thresholds, recalls, 1, 1, 1)
-    return percent(precision), percent(precision[0])
+def crowded_images(matches: Matches) -> np.ndarray:
+    """The images with more objects of one class than COCO's AP takes detections."""
+    objects, classes = matches.objects, len(matches.classes)
+    keys = (objects.images * classes + objects.labels)[objects.counted]
+    keys, counts = np.unique(keys, return_counts=True)
+    return np.unique(keys[counts > MOST_DETECTIONS] // classes)
 
 
-def _objects(matches: Matches, label: int) -> list[dict[str, Any]]:
-    """pycocotools has no `difficult`, but it ignores an object whose area is out of range."""
-    objects = matches.objects
-    rows = np.flatnonzero(objects.labels == label)
-    return _annotations(
-        image_id=objects.images[rows],
-        bbox=to_xywh(objects.boxes[rows]),
-        area=np.where(objects.counted[rows], 1, -1),
-        iscrowd=objects.crowd[rows],
-    )
-
-
-def _detections(matches: Matches, label: int) -> list[dict[str, Any]]:
-    """Each image's best detections, with their ranks for scores.
-
-    pycocotools is slow per image. So detections that can match nothing all move to one empty image,
-    where they are as false as before, and those ranked below every possible match are dropped.
-    """
-    found = matches.detections
-    rows = matches.order[found.labels[matches.order] == label]
-    rows = rows[_earlier_repeats(found.images[rows]) < MOST_DETECTIONS]
-    may_match = (matches.ious[rows] >= MATCH_IOU) | matches.in_crowd[rows]
-    may_match = np.trim_zeros(may_match, "b")
-    rows = rows[: len(may_match)]
-    return _annotations(
-        image_id=np.where(may_match, found.images[rows], _EMPTY_IMAGE),
-        bbox=to_xywh(found.boxes[rows]),
-        area=np.ones(len(rows)),
-        score=-np.arange(len(rows)),
-    )
+def _pairs(matches: Matches) -> tuple[np.ndarray, ...]:
+    """Each detection and object of one class that overlap enough to match, and their IoU."""
+    found, objects = matches.detections, matches.objects
+    pairs = [(np.zeros(0, int), np.zeros(0, int), np.zeros(0))]
+    for rows, columns, overlap in overlaps(found, objects):
+        same_class = found.labels[rows, None] == objects.labels[columns]
+        row, column = (same_class & (overlap >= _COCO.iouThrs[0])).nonzero()
+        pairs.append((rows.start + row, columns.start + column, overlap[row, column]))
+    return tuple(map(np.concatenate, zip(*pairs)))
 
 
 def _earlier_repeats(values: np.ndarray) -> np.ndarray:
@@ -70,20 +88,3 @@ def _earlier_repeats(values: np.ndarray) -> np.ndarray:
     repeats = np.empty_like(order)
     repeats[order] = np.arange(len(values)) - values[order].searchsorted(values[order])
     return repeats
-
-
-def _annotations(**columns: np.ndarray) -> list[dict[str, Any]]:
-    """Rows with ids from 1, because pycocotools takes a match to id 0 for a miss."""
-    rows = zip(*(column.tolist() for column in columns.values()))
-    return [dict(zip(columns, row), id=i, category_id=1) for i, row in enumerate(rows, 1)]
-
-
-def _index(annotations: list[dict[str, Any]], images: set[int]) -> COCO:
-    coco = COCO()
-    coco.dataset = {
-        "images": [{"id": image} for image in images],
-        "categories": [{"id": 1}],
-        "annotations": annotations,
-    }
-    coco.createIndex()
-    return coco

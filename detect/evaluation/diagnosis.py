@@ -71,11 +71,14 @@ def ap_by_size(matches: Matches, label: int) -> dict[str, float]:
     areas = matches.objects.areas[positives]
     mid_ranks = sum(np.sort(areas).searchsorted(areas, side) for side in ("left", "right")) / 2
     sizes = np.searchsorted(list(SIZES.values()), mid_ranks / len(areas))
+    correct = matches.correct[ranking]
+    found_sizes = np.full(len(ranking), -1)
+    found_sizes[correct] = sizes[positives.searchsorted(matches.targets[ranking[correct]])]
     aps = {}
     for size, name in enumerate(SIZES):
         chosen = positives[sizes == size]
         if len(chosen):
-            rows = ranking[matches.false[ranking] | np.isin(matches.targets[ranking], chosen)]
+            rows = ranking[~correct | (found_sizes == size)]
             scores, weight = matches.detections.scores[rows], len(positives) / len(chosen)
             aps[name] = Curve(scores, matches.correct[rows], len(chosen), weight).all_point_ap()
     return aps

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from detect.evaluation.matching import Matches, percent
-from detect.evaluation.tables import ObjectTable, find_name, to_xywh
+from detect.evaluation.tables import ObjectTable, find_names, split_by, to_xywh
 from detect.structures import Dataset, Detections
 
 TOLERANCE = 0.25
@@ -31,11 +31,13 @@ def mean_keypoints(dataset: Dataset) -> dict[str, Tensor]:
     fractions = (keypoints[..., :2] - boxes[..., :2]) / boxes[..., 2:]
     labelled = keypoints[..., 2:] > 0
     means = {}
-    for label in np.unique(objects.labels[chosen]):
-        rows = objects.labels[chosen] == label
+    by_class = split_by(np.arange(len(chosen)), objects.labels[chosen], len(dataset.classes))
+    for name, rows in zip(dataset.classes, by_class):
+        if not len(rows):
+            continue
         counts = labelled[rows].sum(0)
         mean = fractions[rows].sum(0, where=labelled[rows]) / counts.clip(1)
-        means[dataset.classes[label]] = torch.from_numpy(np.hstack([mean, counts > 0])).float()
+        means[name] = torch.from_numpy(np.hstack([mean, counts > 0])).float()
     return means
 
 
@@ -52,13 +54,18 @@ def keypoint_metrics(
     covering = matches.covered_by[chosen]
     detected = covering >= 0
     transferred, fitted = np.zeros_like(truth), np.zeros_like(truth)
-    table, names = matches.detections, list(means)
+    table, labels = matches.detections, matches.objects.labels[chosen]
     for slot in np.flatnonzero(detected):
-        found = detections[table.images[covering[slot]]][int(table.rows[covering[slot]])]
-        if found.keypoints is not None:
-            _put(transferred[slot], found.keypoints[0])
-        if (position := find_name(found.names[0], names)) >= 0:
-            _put(fitted[slot], _fit(means[names[position]], found.boxes[0]))
+        if (keypoints := detections[table.images[covering[slot]]].keypoints) is not None:
+            _put(transferred[slot], keypoints[table.rows[covering[slot]]])
+    by_class = np.zeros((len(matches.classes), *truth.shape[1:]), truth.dtype)
+    names = list(means)
+    for mean, position in zip(by_class, find_names(matches.classes, names)):
+        if position >= 0:
+            _put(mean, means[names[position]])
+    boxes = to_xywh(table.boxes[covering[detected]])[:, None]
+    fitted[detected] = by_class[labels[detected]]
+    fitted[detected, :, :2] = boxes[..., :2] + fitted[detected, :, :2] * boxes[..., 2:]
     sides = to_xywh(matches.objects.boxes[chosen])[:, 2:].max(1)
     metrics = _recalls(transferred, truth, sides, detected) | {"keypoint_objects": len(chosen)}
     if means:
@@ -75,11 +82,6 @@ def _labelled(dataset: Dataset, objects: ObjectTable) -> tuple[np.ndarray, np.nd
     return chosen, keypoints[chosen]
 
 
-def _fit(mean: Tensor, box: Tensor) -> Tensor:
-    mean = mean.to(box)
-    return torch.cat([box[:2] + mean[:, :2] * (box[2:] - box[:2]), mean[:, 2:]], dim=1)
-
-
 def _put(slot: np.ndarray, keypoints: Tensor) -> None:
     """Copy as many rows as both have: a model and a dataset may pad to different lengths."""
     slot[: len(keypoints)] = keypoints[: len(slot)].cpu().numpy()
@@ -90,14 +92,15 @@ def _recalls(
 ) -> dict[str, Any]:
     """Compare (N, K, 3) keypoints, given each object's longer side and whether it was detected."""
     given, labelled = predicted[..., 2] > 0, truth[..., 2] > 0
-    offsets = predicted[:, :, None, :2] - truth[:, None, :, :2]  # (N, K predicted, K true, 2)
-    errors = np.linalg.norm(offsets, axis=3) / sides[:, None, None]
-    errors[~(given[:, :, None] & labelled[:, None, :])] = np.inf
-    own = errors.diagonal(axis1=1, axis2=2)
+    own, nearest = np.full((2, *given.shape), np.inf)
+    for k in range(truth.shape[1]):  # One true keypoint at a time, to bound memory.
+        errors = np.linalg.norm(predicted[..., :2] - truth[:, k, None, :2], axis=2) / sides[:, None]
+        errors[~(given & labelled[:, k, None])] = np.inf
+        own[:, k], nearest = errors[:, k], np.minimum(nearest, errors)
     return {
         "keypoint_recall": percent(own[labelled] <= TOLERANCE),
         "keypoint_recall_detected": percent(own[labelled & detected[:, None]] <= TOLERANCE),
-        "keypoint_recall_nearest": percent(errors.min(2)[given] <= TOLERANCE),
+        "keypoint_recall_nearest": percent(nearest[given] <= TOLERANCE),
         "keypoint_curve": {
             "error": list(_CURVE_ERRORS),
             "recall": [percent(own[labelled] <= error) for error in _CURVE_ERRORS],

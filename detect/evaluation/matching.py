@@ -7,10 +7,11 @@ to get there. Any other detection is false, unless half of it lies in a crowd of
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from detect.evaluation.tables import DetectionTable, ObjectTable, overlaps
+from detect.evaluation.tables import DetectionTable, ObjectTable, overlaps, split_by
 from detect.structures import Dataset, Detections
 
 MATCH_IOU = 0.5
@@ -45,12 +46,25 @@ class Matches:
 
     def positives(self, label: int) -> np.ndarray:
         """The objects of a class that count towards recall."""
-        return np.flatnonzero(self.objects.counted & (self.objects.labels == label))
+        return self._positives[label]
+
+    def by_score(self, label: int) -> np.ndarray:
+        """A class's detections by falling score."""
+        return self._by_score[label]
 
     def ranking(self, label: int) -> np.ndarray:
-        """A class's detections by falling score, without the ignored ones."""
-        judged = (self.detections.labels == label) & (self.correct | self.false)
-        return self.order[judged[self.order]]
+        """The same without the ignored ones."""
+        rows = self.by_score(label)
+        return rows[self.correct[rows] | self.false[rows]]
+
+    @cached_property
+    def _positives(self) -> list[np.ndarray]:
+        rows = np.flatnonzero(self.objects.counted)
+        return split_by(rows, self.objects.labels[rows], len(self.classes))
+
+    @cached_property
+    def _by_score(self) -> list[np.ndarray]:
+        return split_by(self.order, self.detections.labels[self.order], len(self.classes))
 
 
 def match(dataset: Dataset, detections: Sequence[Detections]) -> Matches:

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from detect.data.text import some
 from detect.errors import InputError
-from detect.evaluation.coco import coco_ap
+from detect.evaluation.coco import MOST_DETECTIONS, CocoMatches, crowded_images
 from detect.evaluation.curves import Curve, class_curves
 from detect.evaluation.diagnosis import SIZES, ap_by_size, diagnose, outcome_shares, top_detections
 from detect.evaluation.keypoints import keypoint_metrics
@@ -29,6 +30,8 @@ class Evaluation:
     matches: Matches
     outcomes: np.ndarray
     """(D,) the `Outcome` of each row of `matches.detections`."""
+    warnings: tuple[str, ...] = ()
+    """What makes a figure lower than the detector may deserve."""
 
 
 def evaluate(
@@ -50,8 +53,9 @@ def evaluate(
         )
     curves, outcomes = class_curves(matches), diagnose(matches)
     top = {label: outcomes[top_detections(matches, label)] for label in tested}
+    coco, crowded = CocoMatches.of(matches), crowded_images(matches)
     per_class = {
-        name: _class_metrics(matches, label, curves[name], top[label])
+        name: _class_metrics(coco, label, curves[name], top[label])
         for label, name in tested.items()
     }
     rows = per_class.values()
@@ -70,13 +74,33 @@ def evaluate(
         **keypoint_metrics(dataset, detections, matches, mean_keypoints or {}),
         **mask_metrics(dataset, detections, matches),
     }
-    return Evaluation(metrics, curves, detections, matches, outcomes)
+    warnings = _class_warnings(matches)
+    if len(crowded):
+        metrics["coco_ap_uncapped"] = fmean(coco.ap(label, capped=False)[0] for label in tested)
+        warnings.append(
+            f"COCO AP takes only {MOST_DETECTIONS} detections per image and class, and "
+            f"{len(crowded)} of the images have more objects than that. With all detections it is "
+            f"{metrics['coco_ap_uncapped']:.1f}. VOC's APs have no such limit"
+        )
+    return Evaluation(metrics, curves, detections, matches, outcomes, tuple(warnings))
+
+
+def _class_warnings(matches: Matches) -> list[str]:
+    """Name detected classes that the dataset lacks, and those that they may be other names for."""
+    dropped = [f"{name} ({count})" for name, count in matches.detections.dropped.most_common()]
+    if not dropped:
+        return []
+    warning = f"Detections of classes that the data lacks are not scored: {some(dropped)}"
+    tested = matches.tested_classes()
+    if unfound := [name for label, name in tested.items() if not len(matches.by_score(label))]:
+        warning += f". These have no detection and score 0: {some(unfound)}. Was a class renamed?"
+    return [warning]
 
 
 def _class_metrics(
-    matches: Matches, label: int, curve: Curve, top_outcomes: np.ndarray
+    coco: CocoMatches, label: int, curve: Curve, top_outcomes: np.ndarray
 ) -> dict[str, Any]:
-    ap, ap50 = coco_ap(matches, label)
+    ap, ap50 = coco.ap(label)
     return {
         "voc07_ap": curve.eleven_point_ap(),
         "voc_ap": curve.all_point_ap(),
@@ -84,5 +108,5 @@ def _class_metrics(
         "coco_ap50": ap50,
         "objects": curve.objects,
         "diagnosis": outcome_shares(top_outcomes),
-        "ap_by_size": ap_by_size(matches, label),
+        "ap_by_size": ap_by_size(coco.matches, label),
     }

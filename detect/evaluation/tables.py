@@ -1,7 +1,9 @@
 """A dataset's objects and detections as flat NumPy tables, in image order."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -9,6 +11,7 @@ import torch
 from pycocotools import mask as rle
 from torch import Tensor
 
+from detect.data.text import some
 from detect.errors import InputError
 from detect.structures import Dataset, Detections
 
@@ -29,7 +32,7 @@ class Table:
     def __len__(self) -> int:
         return len(self.labels)
 
-    @property
+    @cached_property
     def areas(self) -> np.ndarray:
         return to_xywh(self.boxes)[:, 2:].prod(1)
 
@@ -55,18 +58,19 @@ class ObjectTable(Table):
 @dataclass(frozen=True, eq=False)
 class DetectionTable(Table):
     scores: np.ndarray
+    dropped: Counter[str]
+    """How many detections each class that the dataset lacks had."""
 
     @classmethod
     def of(cls, dataset: Dataset, detections: Sequence[Detections]) -> Self:
         """Relabel by class name, and drop detections of classes that the dataset lacks."""
         if len(detections) != len(dataset):
             raise InputError(f"Got detections for {len(detections)} images, not {len(dataset)}")
-        relabel = {
-            names: torch.tensor(shared_labels(names, dataset.classes))
-            for names in {found.classes for found in detections}
-        }
         images, rows = _positions([len(found) for found in detections])
-        labels = _join((relabel[f.classes][f.labels.cpu()] for f in detections), torch.int64)
+        own_labels = _join((found.labels for found in detections), torch.int64)
+        names, starts = class_names(detections)
+        relabel = np.array(shared_labels(names, dataset.classes) if detections else [], int)
+        labels = relabel[starts[images] + own_labels]
         boxes = _join((found.boxes for found in detections), torch.float64, 4)
         scores = _join((found.scores for found in detections), torch.float64)
         broken = ~(np.isfinite(scores) & np.isfinite(boxes).all(1))
@@ -74,23 +78,44 @@ class DetectionTable(Table):
             image = dataset[images[broken][0]].id
             raise InputError(f"A detection in image {image} has a box or score that is not finite")
         known = labels >= 0
-        return cls(images[known], rows[known], boxes[known], labels[known], scores[known])
+        dropped = Counter(names[i] for i in (starts[images] + own_labels)[~known].tolist())
+        return cls(images[known], rows[known], boxes[known], labels[known], scores[known], dropped)
 
 
-def find_name(name: str, names: Sequence[str]) -> int:
-    """The position of `name`, in its own letter case or else in any; -1 if it is absent."""
-    if name in names:
-        return names.index(name)
-    return next((i for i, other in enumerate(names) if other.casefold() == name.casefold()), -1)
+def class_names(detections: Sequence[Detections]) -> tuple[list[str], np.ndarray]:
+    """All distinct class lists end to end, and where each image's own list starts."""
+    names: list[str] = []
+    starts: dict[tuple[str, ...], int] = {}
+    by_identity: dict[int, int] = {}  # Images share a list, which is slow to hash for each.
+    for found in detections:
+        if id(found.classes) not in by_identity:
+            if found.classes not in starts:
+                starts[found.classes] = len(names)
+                names += found.classes
+            by_identity[id(found.classes)] = starts[found.classes]
+    return names, np.array([by_identity[id(found.classes)] for found in detections], int)
+
+
+def split_by(values: np.ndarray, keys: np.ndarray, count: int) -> list[np.ndarray]:
+    """The values of each key below `count`, in their order."""
+    order = np.argsort(keys, kind="stable")
+    return np.split(values[order], keys[order].searchsorted(np.arange(1, count)))
+
+
+def find_names(names: Iterable[str], known: Sequence[str]) -> list[int]:
+    """Each name's position, in its own letter case or else in any; -1 if it is absent."""
+    exact = {name: position for position, name in enumerate(known)}
+    folded = {name.casefold(): position for name, position in reversed(exact.items())}
+    return [exact.get(name, folded.get(name.casefold(), -1)) for name in names]
 
 
 def shared_labels(names: Sequence[str], classes: Sequence[str]) -> list[int]:
     """Each detected name's label among a dataset's classes, or -1. One at least must be there."""
-    labels = [find_name(name, classes) for name in names]
+    labels = find_names(names, classes)
     if max(labels, default=-1) < 0:
         raise InputError(
-            f"The detected classes ({', '.join(names)}) and the dataset's "
-            f"({', '.join(classes)}) have no name in common"
+            f"The detected classes ({some(names, 20)}) and the dataset's "
+            f"({some(classes, 20)}) have no name in common"
         )
     return labels
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from detect.errors import InputError, check_choice
 from detect.evaluation.masks import encode_mask
-from detect.evaluation.tables import DetectionTable, find_name, to_xywh
+from detect.evaluation.tables import DetectionTable, find_names, split_by, to_xywh
 from detect.files import atomic, write_text
 from detect.structures import Dataset, Detections
 
@@ -81,8 +81,7 @@ def write_voc_results(
     for file in files:
         if Path(file).name != file:
             raise InputError(f"Cannot write VOC results: {file!r} is not a plain file name")
-    for label, file in enumerate(files):
-        rows = found.labels == label
+    for file, rows in zip(files, split_by(np.arange(len(found)), found.labels, len(files))):
         lines = (
             f"{dataset[image].id} {' '.join(f'{value:.9g}' for value in row)}\n"
             for image, row in zip(found.images[rows], values[rows].tolist())
@@ -93,7 +92,7 @@ def write_voc_results(
 def _category_id(name: str, category_ids: Mapping[str, int]) -> int:
     if name in category_ids:
         return category_ids[name]
-    return [*category_ids.values(), -1][find_name(name, list(category_ids))]
+    return [*category_ids.values(), -1][find_names([name], list(category_ids))[0]]
 
 
 def _columns(found: Detections, id_of: Mapping[str, int]) -> dict[str, list[Any]]:

@@ -115,7 +115,8 @@ class Examples:
         return Canvas.close_up(to_pil(load_image(sample.source, sample.exif)), box, _SIZE)
 
     def _figure(self, canvas: Canvas, image: int, caption: str) -> Figure:
-        return Figure(canvas.finish(), f"{caption}\nimage {self.dataset[image].id}")
+        sample = self.dataset[image]
+        return Figure(canvas.finish(), f"{caption}\n{sample.name or f'image {sample.id}'}")
 
 
 def _draw_all(draw: Callable[[int], Figure], rows: np.ndarray) -> list[Figure]:

@@ -53,6 +53,7 @@ def write_report(
         title=title,
         dataset=dataset,
         metrics=metrics,
+        warnings=evaluation.warnings,
         classes={name: metrics["per_class"][name] for name in curves},
         curves={name: _steps(curve) for name, curve in curves.items()},
         examples={name: examples.of_class(name) for name in curves if name in illustrated},
