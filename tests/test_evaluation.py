@@ -5,10 +5,12 @@ from fractions import Fraction
 
 import pytest
 import torch
+from commands import run, scores, write_demo
 from pycocotools import mask as rle
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
+from detect.data import read_dataset
 from detect.errors import InputError
 from detect.evaluation import (
     best_thresholds,
@@ -487,3 +489,26 @@ def test_voc_results_are_one_based_with_a_file_per_class(tmp_path):
     slashed = replace(dataset, classes=("cat", "dog", "tv/monitor"))
     with pytest.raises(InputError, match="tv/monitor"):
         write_voc_results(tmp_path, slashed, detections, "comp4", 2007, "test")
+
+
+def test_the_command_matches_files_and_warns_of_a_renamed_class(tmp_path, capsys):
+    data = write_demo(tmp_path / "data", 3)
+    dataset = read_dataset("csv", tmp_path / "data")
+    rows = [
+        {
+            "image_id": "0",
+            "file_name": sample.name,
+            "category_name": dataset.classes[label].replace("horse", "pony"),
+            "bbox": [x1, y1, x2 - x1, y2 - y1],
+            "score": 1,
+        }
+        for sample in dataset
+        for label, (x1, y1, x2, y2) in zip(sample.labels, sample.boxes.tolist())
+    ]
+    (path := tmp_path / "found.json").write_text(json.dumps(rows))
+    places = f"run_dir={tmp_path / 'run'}", f"cache_dir={tmp_path / 'cache'}"
+    run("evaluate", f"detections={path}", *data, "data.test=all", *places)
+    aps = {name: row["voc_ap"] for name, row in scores(tmp_path / "run")["per_class"].items()}
+    assert aps.pop("horse") == 0 and set(aps.values()) == {100}
+    assert "pony" in capsys.readouterr().out
+    assert "Was a class renamed?" in (tmp_path / "run/report.html").read_text(encoding="utf-8")

@@ -70,7 +70,7 @@ def ap_by_size(matches: Matches, label: int) -> dict[str, float]:
     positives, ranking = matches.positives(label), matches.ranking(label)
     areas = matches.objects.areas[positives]
     mid_ranks = sum(np.sort(areas).searchsorted(areas, side) for side in ("left", "right")) / 2
-    sizes = np.searchsorted(list(SIZES.values()), mid_ranks / len(areas))
+    sizes = np.asarray(np.searchsorted(list(SIZES.values()), mid_ranks / len(areas)))
     correct = matches.correct[ranking]
     found_sizes = np.full(len(ranking), -1)
     found_sizes[correct] = sizes[positives.searchsorted(matches.targets[ranking[correct]])]

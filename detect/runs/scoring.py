@@ -135,6 +135,8 @@ def _finish(
         )
         _log(passes, metrics)
         rich.print(_table(metrics))
+        for warning in evaluation.warnings:
+            _warn(warning)
     print(f"Results are in {folder.path}")
 
 
