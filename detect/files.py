@@ -61,7 +61,7 @@ def atomic(path: Path) -> Iterator[Path]:
             raise
         raise OSError(
             f"the disk is full, so {path} could not be written ({error.strerror}); "
-            "free some space, and run the same command again"
+            "free some space and try again"
         ) from error
     finally:
         if scratch.exists():
@@ -73,6 +73,12 @@ def remove_scratch_files() -> None:
     """Delete what is half written, for a process that is about to end without unwinding."""
     for scratch in _scratch_files.copy():
         scratch.unlink(missing_ok=True)
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    """Encode in memory and call this. On a full disk, Pillow can cut a file short with no error."""
+    with atomic(path) as scratch:
+        scratch.write_bytes(content)
 
 
 def write_text(path: Path, text: str) -> None:

@@ -25,7 +25,7 @@ from detect.cli.settings import quote_paths
         ("train device=cpu", r"did you mean trainer.devices\?"),
         ("train feature=hog", r"did you mean features\?"),
         ("train epochs=3", "epochs is not a setting; --help lists them"),
-        ("train data.root=here", "it needs data=coco or "),
+        ("train data.root=here", "it needs data=coco.csv"),
         ("train method.elements=3", "it needs method=midlevel"),
         ("train method=midlevl", r"did you mean method=midlevel\?"),
         ("train method=yolo", "choose from arpool, midlevel"),

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import resource
 import shutil
 import signal
 import time
@@ -13,6 +14,7 @@ from commands import ROOT, finish, read_json, run, start
 from PIL import Image
 
 from detect import InputError, files
+from detect.data import find_images
 from detect.runs import predicting
 from detect.runs.folder import RunFolder
 
@@ -108,7 +110,7 @@ def test_a_full_disk_is_named_and_keeps_the_old_file(number, tmp_path):
 
 def test_a_prediction_continues_after_a_full_disk_and_follows_its_source(photos, monkeypatch):
     monkeypatch.setattr(predicting, "MOST_QUEUED", 1)
-    real, saves = Image.Image.save, iter([False, True])
+    real, saves = Path.write_bytes, iter([False, True])
 
     def save(*arguments, **options):
         if next(saves):
@@ -116,7 +118,7 @@ def test_a_prediction_continues_after_a_full_disk_and_follows_its_source(photos,
         real(*arguments, **options)
 
     with (
-        mock.patch.object(Image.Image, "save", save),
+        mock.patch.object(Path, "write_bytes", save),
         pytest.raises(SystemExit, match="^Error: the disk is full"),
     ):
         predict(photos)
@@ -138,6 +140,27 @@ def test_a_prediction_continues_after_a_full_disk_and_follows_its_source(photos,
     rows = read_json(resumed / "detections.json")
     assert rows == read_json(fresh / "detections.json")
     assert {row["file_name"] for row in rows} - {"c.png"} == {"b.png", "more/b.png"}
+
+
+def test_a_picture_that_is_cut_short_is_not_finished(photos):
+    predict(photos, "whole")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    size = (photos.parent / "whole/pictures/a.jpg").stat().st_size
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size - 1, limits[1]))
+    try:
+        with pytest.raises(SystemExit, match="the disk is full, so .*jpg"):
+            predict(photos)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert not list(photos.parent.glob("run/pictures/*"))
+
+
+def test_a_sweeps_plot_is_not_a_photo(photos):
+    before = find_images(photos)
+    with pytest.raises(SystemExit, match="give model="):
+        run("predict", "-m", f"run_dir={photos / 'sweep'}")
+    shutil.copy(photos / "a.png", photos / "sweep/sweep.png")
+    assert find_images(photos) == before
 
 
 def test_all_new_photos_at_the_same_path_are_another_run(photos):

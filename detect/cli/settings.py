@@ -85,7 +85,7 @@ def _unknown(key: str, keys: Collection[str]) -> str:
     group, _, name = key.partition(".")
     has_group = any(other.startswith(f"{group}.") for other in keys)
     if has_group and (choices := _choices_with(group, name)):
-        return f"{key} is not a setting here; it needs {group}={' or '.join(choices)}"
+        return f"{key} is not a setting here; it needs {group}={'|'.join(choices)}"
     nearest = _nearest(key, keys)
     hint = f"did you mean {nearest}?" if nearest else "--help lists them"
     return f"{key} is not a setting; {hint}"

@@ -18,7 +18,7 @@ IMAGE_FOLDERS = frozenset({"images", "jpegimages", "img", "imgs"})
 _RESULTS = (
     *("pictures", "explanations", "crops", "config.yaml", "hparams.yaml"),
     *("detections.json", "metrics.json", "metrics.csv", "counts.csv", "mistakes.csv", "review.csv"),
-    *("labels/yolo", "labels/coco", "labels/voc", "labels/labelstudio"),
+    *("sweep.png", "sweep.csv", "labels/yolo", "labels/coco", "labels/voc", "labels/labelstudio"),
 )
 """What a run writes that could be taken for images or labels."""
 
@@ -90,6 +90,7 @@ def _find_results(folder: Path, root: Path) -> frozenset[Path]:
     except OSError:
         return frozenset()
     is_shared = folder == root or any(
-        is_image(path) or path.name.lower() in IMAGE_FOLDERS for path in folder.iterdir()
+        (is_image(path) and path.name not in _RESULTS) or path.name.lower() in IMAGE_FOLDERS
+        for path in folder.iterdir()
     )
     return frozenset([folder / name for name in _RESULTS] if is_shared else [folder])

@@ -4,6 +4,7 @@ Each image's own files and its `Outcome` are written as soon as it is done. What
 source, such as `detections.json`, is then streamed from the outcomes.
 """
 
+import io
 import json
 import os
 import sys
@@ -19,9 +20,9 @@ from rich.progress import track
 from detect.api import Model, Result
 from detect.errors import InputError
 from detect.evaluation.writing import detection_rows, write_rows
-from detect.files import atomic, write_text
+from detect.files import write_bytes, write_text
 from detect.runs.finished import Finished, Outcome, stamp
-from detect.runs.folder import PREDICTION, RunFolder, run_id
+from detect.runs.folder import RunFolder
 
 MOST_EXPLAINED = 10
 """Detections in one image."""
@@ -53,7 +54,7 @@ def predict(
     Images that an earlier run finished are kept. File names are relative to `source` if that is a
     folder, and else to the folder that holds all the files.
     """
-    photos = _photos([file for file in files if not _is_output(file)], source)
+    photos = _photos(files, source)
     folder.claim(model.trained)
     finished = Finished(folder.path)
     waiting = _resume(photos, finished, folder)
@@ -63,8 +64,8 @@ def predict(
             return str(found)
         photo, written = chunk[index], []
         for name, picture in _pictures(photo.image_id, found, pictures, explain):
-            with atomic(folder.path / name) as scratch:
-                picture.save(scratch, "JPEG", quality=90)
+            picture.save(encoded := io.BytesIO(), "JPEG", quality=90)
+            write_bytes(folder.path / name, encoded.getvalue())
             written.append(name)
         rows = detection_rows(found, found.size, model.trained.category_ids, transfer=True)
         finished.add(Outcome(photo.image_id, photo.stamp, rows, written))
@@ -105,15 +106,8 @@ def predict(
     print(f"Results are in {folder.path}")
 
 
-def _is_output(file: Path) -> bool:
-    """Whether a prediction drew this file. Results often lie inside the source folder."""
-    return any(parent.name in PREDICTION and run_id(parent.parent) for parent in file.parents)
-
-
 def _photos(files: list[Path], source: Path | None) -> list[Photo]:
     """An id is the file's stem or, where that is ambiguous, its path below the common folder."""
-    if not files:
-        raise InputError("source holds only pictures that earlier predictions drew")
     absolute = os.path.abspath  # Unlike `resolve`, it lets links keep their names.
     common = os.path.commonpath([absolute(file.parent) for file in files])
     root = source if source and source.is_dir() else common
