@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from detect.data.split_names import SPLIT_WORDS
+from detect.data.text import fold
 from detect.errors import InputError
 
 Layout = Literal["corners", "corner and size", "centre and size"]
@@ -120,7 +121,7 @@ def _are_not_classes(values: set[str]) -> bool:
 
 
 def _simplify(title: str) -> str:
-    return re.sub(r"\(.*\)|[\W_]", "", title.lower())
+    return re.sub(r"\(.*\)|[\W_]", "", fold(title))
 
 
 def _assign(titles: list[str], roles: Sequence[str], taken: Sequence[int]) -> dict[str, int]:

@@ -14,7 +14,7 @@ from detect.data.text import Json, located, read_json, to_name, to_number, to_po
 from detect.data.walk import is_image
 from detect.errors import InputError
 
-_GEOMETRY = frozenset({"x", "points", "rle", "vertices", "imageDataURL"})
+_GEOMETRY = frozenset({"x", "y", "points", "rle", "vertices", "imageDataURL"})
 
 
 def is_label_file(path: Path) -> bool:
@@ -116,18 +116,22 @@ def _read_results(results: list[Json], entry: Entry) -> None:
     regions: dict[str, Json] = defaultdict(dict)
     for number, result in enumerate(results, 1):
         value = result.get("value")
-        if isinstance(value, dict) and not _GEOMETRY.isdisjoint(value):
+        if isinstance(value, dict):
             name = f"region {result.get('id') or f'number {number}'}"
-            is_other = any(regions[name].get(key, value[key]) != value[key] for key in value)
-            regions[f"region number {number}" if is_other else name].update(value)
+            if any(regions[name][key] != value[key] for key in value.keys() & regions[name]):
+                name = f"region number {number}"
+            if str(result.get("type")).endswith("labels"):
+                regions[name].setdefault(result["type"], [])
+            regions[name].update(value)
             entry.state_size(result.get("original_height"), result.get("original_width"))
     if entry.stated_size == (1, 1):  # Written when the image had not loaded yet.
         entry.stated_size = None
     entry.normalised = entry.stated_size is None
     drawn = []
     for name, value in regions.items():
-        with located(name[:60]):
-            drawn.append((_read_region(value, entry), None))
+        if not _GEOMETRY.isdisjoint(value):
+            with located(name[:60]):
+                drawn.append((_read_region(value, entry), None))
     shapes.add_shapes(entry, drawn)
 
 
@@ -151,7 +155,7 @@ def _read_region(value: Json, entry: Entry) -> Annotation | str:
     if "points" in value:
         points = np.reshape(to_points(value["points"]), (-1, 2)) * (width, height) / 100
         return shapes.polygon(name, points.ravel().tolist())
-    if "x" not in value:
+    if value.keys().isdisjoint("xy"):
         raise InputError("only rectangles, polygons, ellipses and brush masks are read")
     x, y = pixels("x", "y")
     if "radiusX" in value:

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -14,6 +15,8 @@ from detect.errors import InputError
 
 Json = dict[str, Any]
 
+_UNSEEN = re.compile(r"\x1b\[[\d;]*m|[\x00-\x08\x0e-\x1b\x7f\u200b\ufeff]")
+"""Colour codes, control characters and spaces of no width."""
 MAX_LABEL_BYTES = 1_000_000_000
 """For a file that describes many images. COCO's largest has 470 MB."""
 MAX_IMAGE_LABEL_BYTES = 50_000_000
@@ -54,7 +57,8 @@ def read_lines(path: Path, limit: int = MAX_LABEL_BYTES) -> dict[int, str]:
 
 
 def read_json(path: Path, limit: int = MAX_LABEL_BYTES) -> Any:
-    text = read_text(path, limit)
+    if not (text := read_text(path, limit)):
+        raise InputError("the file is empty")
     try:
         return json.loads(text)
     except (ValueError, RecursionError) as error:
@@ -128,7 +132,8 @@ def to_flag(value: object, name: str) -> bool:
 
 def to_name(value: object) -> str:
     """A class name without outer spaces, and with one spelling for accents and inner spaces."""
-    name = "" if value is None else " ".join(unicodedata.normalize("NFC", str(value)).split())
+    text = "" if value is None else _UNSEEN.sub("", str(value))
+    name = " ".join(unicodedata.normalize("NFC", text).split())
     if not name:
         raise InputError("the class name is missing")
     return name

@@ -60,6 +60,11 @@ def test_outer_spaces_are_dropped(tmp_path, format):
     assert read_dataset(format, tmp_path).classes == ("cat", "toy car")
 
 
+def test_characters_that_nobody_sees_make_no_new_class(tmp_path):
+    write_set(tmp_path, "csv", objects=[(name, BOX) for name in ("cat", "cat\0", "\u200bcat")])
+    assert read_dataset("csv", tmp_path).classes == ("cat",)
+
+
 @pytest.mark.parametrize("format", ["voc", "csv"])
 def test_letter_case_is_merged(tmp_path, format):
     write_set(tmp_path, format, objects=[("Cat", BOX), ("cat", BOX)])

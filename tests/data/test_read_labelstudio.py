@@ -101,6 +101,8 @@ def test_one_of_several_annotations_is_used(tmp_path, mark):
     ("record", "cause"),
     [
         (task(result(names=["cat", "dog"])), "one label; got cat, dog"),
+        (task(result(key=None, type="rectanglelabels")), "one label; got none"),
+        (task(result({"y": 25, "width": 40, "height": 50})), "x is missing"),
         (task(result(names=[])), "one label; got none"),
         (task(result(RECTANGLE | {"y": None})), "y is missing"),
         (task(result({"rle": [0, 1]}, "brushlabels")), "brush mask is damaged"),
