@@ -268,30 +268,6 @@ def locate(folder: Folder, reference: str, label: Path, split: str | None = None
     return Entry(label.parent / to_path(reference), origin, error=f"{origin}: {cause}")
 
 
-def follow_filename(
-    folder: Folder, file: Path, entry: Entry, filename: str, stems: set[str]
-) -> Entry:
-    """Keep the pairing by a label file's own name. The name inside counts only where that fails.
-
-    `stems` are those of all label files, so that none takes an image that has its own.
-    """
-    named = to_path(filename)
-    stem = image_key(named)
-    is_own = fold(file.stem) in (stem, fold(named.name))
-    if not stem or (is_own and not entry.error):
-        return entry
-    other = locate(folder, named.name, file)
-    if other.error and not (by_path := locate(folder, filename, file)).error:
-        other = by_path
-    if entry.error:
-        return other if is_own or not (other.error or stem in stems) else entry
-    if other.error or other.image == entry.image:
-        return entry
-    cause = "Label files name another image inside; their own name was followed"
-    entry.notes.append((cause, f"{entry.origin} names {named.name}, not {entry.image.name}"))
-    return entry
-
-
 def declare(names: Iterable[tuple[str, int]]) -> dict[str, int]:
     """Check that a class list tells its classes apart."""
     seen: dict[str, tuple[str, int]] = {}

@@ -9,8 +9,9 @@ import numpy as np
 from PIL import Image
 
 from detect.data import shapes
-from detect.data.catalog import Annotation, Catalog, Entry, follow_filename, locate
+from detect.data.catalog import Annotation, Catalog, Entry
 from detect.data.folder import Folder
+from detect.data.pairing import read_pairs
 from detect.data.text import (
     Json,
     fold,
@@ -27,44 +28,26 @@ _WITHOUT_AREA = ("point", "points", "line", "linestrip")
 
 
 def read(folder: Folder) -> Catalog:
-    """Pair each JSON file with its image. Images without one are entries that are not labelled."""
-    catalog = Catalog(folder)
-    files = folder.with_suffix(".json")
-    stems = {fold(file.stem) for file in files}
-    for file in files:
-        if entry := _read_file(folder, file, stems):
-            catalog.add(entry, folder.split_of(file) or folder.split_of(entry.image))
+    catalog = read_pairs(folder, ".json", read_json, _read_filename, _read_labels)
     _spread_ignored(catalog.entries)
-    catalog.add_unlabelled()
-    catalog.adopt_lists()
     return catalog
 
 
-def _read_file(folder: Folder, file: Path, stems: set[str]) -> Entry | None:
-    """The file's entry, or None for JSON of another kind that belongs to no image."""
-    entry = locate(folder, file.stem, file)
-    try:
-        document = read_json(file)  # It may hold the image too, so it has the larger limit.
-    except InputError as error:
-        entry.error = f"{entry.origin}: {error}"
-        return entry
+def _read_filename(document: object) -> str:
     if not (isinstance(document, dict) and "shapes" in document):
-        if entry.error:
-            return None
-        document = {}
-    entry = follow_filename(folder, file, entry, str(document.get("imagePath") or ""), stems)
-    with entry.reading():
-        entry.state_size(document.get("imageHeight"), document.get("imageWidth"))
-        drawn = []
-        for number, record in enumerate(to_records(document, "shapes"), 1):
-            if record.get("label") != _BACKGROUND:
-                group = record.get("group_id")
-                with located(f"shape {number}"):
-                    drawn.append(
-                        (_read_shape(record, entry), None if group is None else str(group))
-                    )
-        shapes.add_shapes(entry, drawn)
-    return entry
+        raise InputError("expected labelme's labels, with a list under 'shapes'")
+    return str(document.get("imagePath") or "")
+
+
+def _read_labels(document: Json, entry: Entry, file: Path) -> None:
+    entry.state_size(document.get("imageHeight"), document.get("imageWidth"))
+    drawn = []
+    for number, record in enumerate(to_records(document, "shapes"), 1):
+        if record.get("label") != _BACKGROUND:
+            group = record.get("group_id")
+            with located(f"shape {number}"):
+                drawn.append((_read_shape(record, entry), None if group is None else str(group)))
+    shapes.add_shapes(entry, drawn)
 
 
 def _read_shape(record: Json, entry: Entry) -> Annotation | str:
