@@ -8,26 +8,21 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import hydra
-from omegaconf import OmegaConf
-
 from detect import cli
 from detect.data.module import DetectionData
 from detect.runs.trainers import make_trainer
 from detect.training.method import Method
+from detect.training.stages import Runner
 
 ROOT = Path(__file__).absolute().parents[1]
 
 
-def build_run(*settings: str) -> tuple[Method, DetectionData]:
-    """The method and data that `train.py` would use with these settings."""
+def build_run(*settings: str) -> tuple[Runner, Method, DetectionData]:
+    """What `train.py` would use with these settings."""
     cli.reuse_freed_memory()
-    with hydra.initialize_config_dir(str(ROOT / "conf"), version_base="1.3"):
-        composed = hydra.compose("train", [*settings, "~logger"])
-    config = OmegaConf.to_container(composed, resolve=True)
-    method = cli.build(config, "method", features=cli.build(config, "features"))
-    method.attach(make_trainer(**config["trainer"]), Path(config["cache_dir"]), config["seed"])
-    return method, cli.build(config, "data")
+    config = cli.compose(*settings)
+    run = Runner(make_trainer(**config["trainer"]), Path(config["cache_dir"]), config["seed"])
+    return run, cli.build_method(config), cli.build(config, "data")
 
 
 def seconds(work: Callable[[], object]) -> float:

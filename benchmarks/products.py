@@ -12,7 +12,7 @@ from harness import print_table
 from torch import Tensor
 from torch.utils.benchmark import Timer
 
-from detect.devices import fast_dtype
+from detect.devices import profile
 from detect.features.llc import nearest_words
 from detect.midlevel.kernels import respond
 from detect.runs.process import reuse_freed_memory
@@ -39,7 +39,7 @@ def compare(name: str, work: Callable[[], Tensor], left: Tensor, right: Tensor) 
 def rows() -> Iterator[list[str]]:
     """The sizes are those of one 500×375 image."""
     count = 512 if DEVICE.type == "cpu" else 11_000  # A GPU takes all 20 classes' elements at once.
-    windows, elements = (unit_rows(n, 256).to(fast_dtype(DEVICE)) for n in (35_000, count))
+    windows, elements = (unit_rows(n, 256).to(profile(DEVICE).fast_dtype) for n in (35_000, count))
     yield compare("Element responses", partial(respond, windows, elements), windows, elements)
     points = unit_rows(10_000, 128)
     for words in (unit_rows(4096, 128), unit_rows(8192, 128)):

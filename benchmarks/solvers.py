@@ -99,8 +99,8 @@ def final_problem(*settings: str) -> Problem:
         mock.patch("detect.midlevel.classifier.fit_svm", wraps=fit_svm) as svm,
         mock.patch("detect.arpool.svr.fit_svr", wraps=fit_svr) as svr,
     ):
-        method, data = build_run(*settings, f"cache_dir={cache}")
-        method.learn(method.prepare(trainable(data.train_set)[0]))
+        run, method, data = build_run(*settings, f"cache_dir={cache}")
+        method.learn(run, method.prepare(run, trainable(data.train_set)[0]))
     if svm.called:  # Odd columns, like the SVRs' second costs, leave the held-out images out.
         rows, labels, costs = svm.call_args.args
         inputs = rows, labels[:, ::2], costs[:, ::2]

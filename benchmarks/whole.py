@@ -59,8 +59,8 @@ def train_dlib(dataset: Dataset) -> Predictor:
 
 def train_ours(settings: tuple[str, ...], dataset: Dataset) -> Predictor:
     with tempfile.TemporaryDirectory() as cache:
-        method, _ = build_run(*settings, f"cache_dir={cache}")
-        model = Model(method.fit(trainable(dataset)[0]), method.root_device)
+        run, method, _ = build_run(*settings, f"cache_dir={cache}")
+        model = Model(method.fit(run, trainable(dataset)[0]), run.root_device)
     return lambda images: list(model.detect([image.source for image in images], -math.inf))
 
 

@@ -6,6 +6,9 @@ defaults:
 model: null  # a model.ckpt to score
 detections: null  # or else a file of COCO results
 weights: null  # a local file with the model's backbone weights
+imports: []  # the modules that define any parts of your own in the model
+proposals:
+  path: null  # the boxes of these images, for a model trained with proposals=file
 
 hydra:
   help:

@@ -11,6 +11,9 @@ explain: false  # also draw why each detection was made
 exif: true  # turn images as their EXIF orientation says
 device: auto  # or cpu, cuda, cuda:1
 weights: null  # a local file with the model's backbone weights
+imports: []  # the modules that define any parts of your own in the model
+proposals:
+  path: null  # the boxes of these images, for a model trained with proposals=file
 
 hydra:
   help:

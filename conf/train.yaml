@@ -1,6 +1,9 @@
 defaults:
   - stages
   - method: arpool
+  - proposals: selective_search
+  - optional tuned: ${method}_${features}
+  - pooler: null
   - _self_
   - experiment: null
   - override hydra/job_logging: none

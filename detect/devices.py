@@ -1,59 +1,91 @@
-"""What differs between devices: number types, the size of a chunk of work, and sending values."""
+"""What differs between devices: number types, the size of a chunk of work, and Triton."""
 
 import functools
 import math
+import warnings
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from detect.errors import check_choice
+
 MOST_MEMORY = 2**36
 
 
-def has_bfloat16(device: torch.device) -> bool:
-    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+@dataclass(frozen=True)
+class Profile:
+    """How to work on a device. Tests give the CPU a GPU's profile, to run the same code."""
 
-
-def fast_dtype(device: torch.device) -> torch.dtype:
-    """The type in which the device multiplies matrices fastest."""
-    if device.type == "cuda":
-        return torch.float16
-    return torch.bfloat16 if has_bfloat16(device) else torch.float32
-
-
-def row_dtype(device: torch.device) -> torch.dtype:
+    fast_dtype: torch.dtype
+    """The type in which it multiplies matrices fastest."""
+    row_dtype: torch.dtype = torch.float32
     """The type of the unit rows that linear models take."""
-    return torch.float16 if device.type == "cuda" else torch.float32
+    memory: int = 0
+    """The bytes that chunks of work are sized from, or 0 to size them for a CPU's caches."""
+    feeders: int = 0
+    """Threads that make all calls to the device, or 0 if every worker makes its own."""
 
 
-def half_precision(device: torch.device) -> torch.autocast:
-    dtype = fast_dtype(device)
-    return torch.autocast(device.type, dtype, enabled=dtype != torch.float32)
+@functools.cache
+def _measure(device: torch.device) -> Profile:
+    if device.type == "cpu":
+        return Profile(torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32)
+    device = choose_device(device)
+    free, total = torch.cuda.mem_get_info(device)
+    allowed = total * torch.cuda.get_per_process_memory_fraction(device)
+    usable = min(free + torch.cuda.memory_reserved(device), allowed, MOST_MEMORY)
+    # Rounded down to a half octave, so that a repeated run splits its work the same way.
+    memory = int(2 ** (math.floor(2 * math.log2(usable)) / 2))
+    return Profile(torch.float16, torch.float16, memory, feeders=2)
+
+
+def profile(device: torch.device) -> Profile:
+    return _measure(device)
+
+
+def choose_device(name: str | torch.device) -> torch.device:
+    """A device with its index, since plain `cuda` means a different card on each thread."""
+    cards = [f"cuda:{n}" for n in range(torch.cuda.device_count() * torch.cuda.is_available())]
+    check_choice("device", str(name), ["auto", "cpu", *(["cuda", *cards] if cards else [])])
+    if str(name) in ("auto", "cuda") and cards:
+        return torch.device("cuda", torch.cuda.current_device())
+    return torch.device("cpu" if name == "auto" else name)
+
+
+@functools.cache
+def _triton_starts(device: torch.device) -> bool:
+    try:
+        if torch.cuda.get_device_capability(device)[0] < 8:
+            raise RuntimeError("the card's compute capability is under 8")
+        import triton
+
+        triton.runtime.driver.active.get_current_target()  # Compiles C, with Python's headers.
+    except Exception as error:  # A missing compiler shows in several ways.
+        warnings.warn(f"Triton cannot run here, so some steps are slower: {error}", stacklevel=2)
+        return False
+    return True
+
+
+def has_triton(device: torch.device) -> bool:
+    """Whether to use Triton's kernels. Each has a plain torch or CPU form for where it is false."""
+    return device.type == "cuda" and _triton_starts(device)
+
+
+def half_precision(device: torch.device, enabled: bool = True) -> torch.autocast:
+    dtype = profile(device).fast_dtype
+    return torch.autocast(device.type, dtype, enabled=enabled and dtype != torch.float32)
 
 
 def product(left: Tensor, right: Tensor) -> Tensor:
     """The float32 product of two matrices or two batches. If one is float16, both are rounded."""
     if torch.float16 not in (left.dtype, right.dtype):
         return left @ right
-    if not (left.numel() and right.numel()):
-        return left.float() @ right.float()
+    if left.is_cpu or not (left.numel() and right.numel()):
+        return left.half().float() @ right.half().float()
     multiply = torch.mm if left.ndim == 2 else torch.bmm
     return multiply(left.half(), right.half(), out_dtype=torch.float32)
-
-
-@functools.cache
-def memory(device: torch.device) -> int:
-    """The bytes of a GPU that were free when first asked for, or 0 for a CPU.
-
-    They are rounded down to a half octave, so that a repeated run makes the same choices.
-    """
-    if device.type == "cpu":
-        return 0
-    device = torch.empty(0, device=device).device  # With its index.
-    free, total = torch.cuda.mem_get_info(device)
-    allowed = total * torch.cuda.get_per_process_memory_fraction(device)
-    usable = min(free + torch.cuda.memory_reserved(device), allowed, MOST_MEMORY)
-    return int(2 ** (math.floor(2 * math.log2(usable)) / 2))
 
 
 def chunk_size(device: torch.device, values_each: int, values_on_cpu: int) -> int:
@@ -61,7 +93,7 @@ def chunk_size(device: torch.device, values_each: int, values_on_cpu: int) -> in
 
     A CPU's chunk fits its caches. A GPU's, as floats, takes a 32nd of its memory.
     """
-    return max(1, (memory(device) // 128 or values_on_cpu) // max(1, values_each))
+    return max(1, (profile(device).memory // 128 or values_on_cpu) // max(1, values_each))
 
 
 def send(values: Any, device: torch.device, dtype: torch.dtype | None = None) -> Tensor:

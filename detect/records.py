@@ -1,30 +1,33 @@
-"""Dataclasses of tensors, and their plain form that `torch.load(weights_only=True)` accepts.
+"""Dataclasses of tensors, and the plain form in which the cache stores them."""
 
-The names of records and of their fields are part of the checkpoint format.
-"""
-
-import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable
 from typing import Any, ClassVar, Self, TypeVar
+from weakref import WeakValueDictionary
 
 import torch
 from torch import Tensor
 
-R = TypeVar("R", bound="Record")
+from detect.parts import Part, field_values, part_class
+
+R = TypeVar("R", bound="Record | Part")
+_classes: WeakValueDictionary[str, type] = WeakValueDictionary()
+
+
+def _name(cls: type) -> str:
+    return f"{cls.__module__}.{cls.__qualname__}"
 
 
 class Record:
-    """Base of the dataclasses that go into the cache or a checkpoint."""
+    """Base of the dataclasses that stages return."""
 
     __dataclass_fields__: ClassVar[dict[str, Any]]
-    kinds: ClassVar[dict[str, type["Record"]]] = {}
 
     def __init_subclass__(cls) -> None:
-        Record.kinds[cls.__name__] = cls
+        _classes[_name(cls)] = cls
 
     def to(self, device: torch.device | str) -> Self:
         """A copy with all tensors on `device`."""
-        return unpack(pack(self, lambda tensor: tensor), device)
+        return unpack(pack(self), device)
 
 
 class Table(Record):
@@ -34,49 +37,43 @@ class Table(Record):
         rows = [index] if isinstance(index, int) else index
         if isinstance(rows, Tensor) and rows.dtype == torch.bool:
             rows = rows.nonzero()[:, 0]  # Once, since it waits for the device.
-        values = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
-        return type(self)(**{k: v[rows] if isinstance(v, Tensor) else v for k, v in values.items()})
+        values = field_values(self).items()
+        return type(self)(**{k: v[rows] if isinstance(v, Tensor) else v for k, v in values})
 
 
-def _own_storage(tensor: Tensor) -> Tensor:
-    """Saving a view would save all of the tensor behind it."""
-    is_view = tensor.untyped_storage().nbytes() > tensor.nbytes
-    return (tensor.clone() if is_view else tensor).cpu()
-
-
-def pack(value: Any, convert: Callable[[Tensor], Tensor] = _own_storage) -> Any:
-    """Turn records, at any depth, into dicts."""
+def pack(value: Any) -> Any:
+    """Turn records and parts, at any depth, into dicts."""
     if isinstance(value, Record):
-        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-        return {"record": type(value).__name__, "fields": pack(fields, convert)}
+        return {"record": _name(type(value)), "fields": pack(field_values(value))}
+    if isinstance(value, Part):
+        return {"record": value.kind, "fields": pack(field_values(value))}
     if isinstance(value, dict):
-        return {key: pack(item, convert) for key, item in value.items()}
+        return {key: pack(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        items = [pack(item, convert) for item in value]
+        items = [pack(item) for item in value]
         return items if isinstance(value, list) else tuple(items)
-    return convert(value) if isinstance(value, Tensor) else value
+    return value
 
 
 def unpack(value: Any, device: torch.device | str = "cpu") -> Any:
     """Undo `pack`, and move tensors to `device`."""
     if isinstance(value, dict):
-        if value.keys() == {"record", "fields"}:
-            return Record.kinds[value["record"]](**unpack(value["fields"], device))
+        if isinstance(value.get("fields"), dict):
+            cls = _classes.get(value["record"]) or part_class(value["record"])
+            return cls(**unpack(value["fields"], device))
         return {key: unpack(item, device) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return type(value)(unpack(item, device) for item in value)
     return value.to(device, non_blocking=value.is_cpu) if isinstance(value, Tensor) else value
 
 
-def concatenate(records: Sequence[R]) -> R:
-    """Join records of one kind, field by field. What is not a tensor or list is shared."""
+def concatenate(records: Iterable[R]) -> R:
+    """Join records of one kind, field by field. What is not a tensor is shared."""
 
-    def join(values: list[Any]) -> Any:
-        if isinstance(values[0], Record):
+    def join(*values: Any) -> Any:
+        if isinstance(values[0], Record | Part):
             return concatenate(values)
-        if isinstance(values[0], list):
-            return [item for value in values for item in value]
         return torch.cat(values) if isinstance(values[0], Tensor) else values[0]
 
-    names = [field.name for field in dataclasses.fields(records[0])]
-    return type(records[0])(*(join([getattr(one, name) for one in records]) for name in names))
+    listed = list(records)
+    return type(listed[0])(*map(join, *(field_values(one).values() for one in listed)))

@@ -12,6 +12,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
+from detect.boxes import areas
 from detect.records import Record, Table
 
 Rle = dict[str, Any]
@@ -75,7 +76,7 @@ class Dataset:
 
 @dataclass(frozen=True, eq=False)
 class Regions(Record):
-    """R ranked proposals, and the merge trees that hold their masks.
+    """R ranked proposals and, if they have masks, the merge trees that hold those.
 
     Each hierarchy's leaves are numbered so that a region is a run of consecutive leaves.
     """
@@ -86,25 +87,36 @@ class Regions(Record):
     """(R, 4), best first."""
     areas: Tensor
     """(R,) float32 pixels in each region's mask."""
-    segments: Tensor
+    segments: Tensor | None = None
     """(S, h, w) segment of each pixel, for each initial segmentation, possibly at reduced size."""
-    segmentation: Tensor
+    segmentation: Tensor | None = None
     """(T,) the segmentation that each hierarchy starts from."""
-    leaf_order: Tensor
+    leaf_order: Tensor | None = None
     """(T, most segments) each segment's place among the leaves of each hierarchy."""
-    spans: Tensor
+    spans: Tensor | None = None
     """(R, 3) each region's hierarchy, first leaf, and last leaf plus one."""
+
+    @classmethod
+    def from_boxes(cls, size: tuple[int, int], boxes: Tensor) -> Self:
+        """Regions without masks."""
+        return cls(size, boxes, areas(boxes))
+
+    @property
+    def has_masks(self) -> bool:
+        return self.spans is not None
 
     def __len__(self) -> int:
         return len(self.boxes)
 
     def __getitem__(self, index: slice | Tensor) -> Self:
-        return replace(
-            self, boxes=self.boxes[index], areas=self.areas[index], spans=self.spans[index]
-        )
+        spans = None if self.spans is None else self.spans[index]
+        return replace(self, boxes=self.boxes[index], areas=self.areas[index], spans=spans)
 
     def masks(self) -> Tensor:
         """(R, H, W) bool. Select regions first to bound memory: `regions[:20].masks()`."""
+        if self.spans is None:
+            raise ValueError("these regions are boxes, without masks")
+        assert not (self.segments is None or self.segmentation is None or self.leaf_order is None)
         rows, columns = (
             ((torch.arange(full, device=self.boxes.device) + 0.5) * (reduced / full)).long()
             for full, reduced in zip(self.size, self.segments.shape[1:])
@@ -129,7 +141,7 @@ class Detections(Table):
     """(N,) int64 positions in `classes`."""
     classes: tuple[str, ...]
     proposals: Tensor | None = None
-    """(N, 4) the boxes that were scored, before box regression moved them."""
+    """(N, 4) the boxes that the head scored. Box regression and voting may have moved them."""
     exemplars: Tensor | None = None
     """(N,) int64, `arpool` only: the exemplar that explains each detection."""
     masks: Tensor | None = None

@@ -3,7 +3,7 @@
 import sys
 
 import detect
-from detect.report.explanations import side_by_side
+from detect.drawing.gallery import side_by_side
 
 if __name__ == "__main__":
     model, picture = sys.argv[1:]

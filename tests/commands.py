@@ -8,8 +8,11 @@ import sys
 from pathlib import Path
 from unittest import mock
 
+from detect import cli
 from detect.data import read_dataset
-from detect.report.canvas import to_pil
+from detect.drawing.canvas import to_pil
+from detect.runs.trainers import make_trainer
+from detect.training.stages import Runner
 
 ROOT = Path(__file__).parents[1]
 SMALL = {
@@ -87,3 +90,12 @@ def write_demo(root, images, rename=lambda name: name, zoom=1):
 
 def without_images(arguments):
     return [argument for argument in arguments if not argument.startswith("data.images")]
+
+
+def build(*settings):
+    """The method that `train.py` would build."""
+    return cli.build_method(cli.compose(*settings))
+
+
+def runner(cache, seed=0, device="cpu"):
+    return Runner(make_trainer(accelerator=str(device)), cache, seed)

@@ -3,15 +3,26 @@ from pathlib import Path
 
 import pytest
 import torch
+
+if not torch.cuda.is_available():  # Before anything imports Triton.
+    os.environ.setdefault("TRITON_INTERPRET", "1")
+
 from commands import SMALL, run
 
-if not torch.cuda.is_available():
-    os.environ["TRITON_INTERPRET"] = "1"
+from detect import devices
 
 
 @pytest.fixture(params=["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"])
 def device(request):
     return torch.device(request.param)
+
+
+@pytest.fixture
+def like_a_gpu(monkeypatch):
+    """The CPU works as a GPU does: with feeder threads, batches of images and float16 rows."""
+    profile = devices.Profile(torch.float32, torch.float16, memory=2**34, feeders=2)
+    measure = devices._measure
+    monkeypatch.setattr(devices, "_measure", lambda d: profile if d.type == "cpu" else measure(d))
 
 
 @pytest.fixture

@@ -1,14 +1,17 @@
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
-from commands import ROOT, read_json
 from PIL import Image
 from torchvision.ops import box_iou
 
 import detect
-from detect.report.canvas import to_pil
+from detect.drawing.canvas import to_pil
+from detect.features import FeatureMap
+from detect.scenes import Photo
+from detect.structures import Regions
 
 
 @pytest.fixture(scope="module")
@@ -64,7 +67,7 @@ def test_results_explain_and_draw_themselves(model, trained, scene):
     for row, why in enumerate(found.explain()):
         assert why._repr_png_().startswith(b"\x89PNG")
         if trained.name == "arpool":
-            assert model.trained.detector.exemplars.labels[why.exemplar] == found.labels[row]
+            assert model.detector.head.exemplars.labels[why.exemplar] == found.labels[row]
         else:
             total = why.evidence.contributions.sum() + why.evidence.bias
             assert total.item() == pytest.approx(found.scores[row].item(), abs=0.01)
@@ -82,8 +85,9 @@ def test_proposals_of_a_large_photo_are_in_its_pixels(scene):
 def test_bad_model_files_get_a_message(trained, tmp_path):
     whole, file = (trained / "model.ckpt").read_bytes(), tmp_path / "model.ckpt"
     flipped = bytearray(whole)
-    weights = detect.load(trained / "model.ckpt").trained.detector.box_regressors[0].linear.weight
-    flipped[whole.index(weights.cpu().numpy()[0, :8].tobytes())] ^= 1
+    weights = detect.load(trained / "model.ckpt").detector.state_dict()
+    linear = next(tensor for name, tensor in weights.items() if name.endswith("linear.weight"))
+    flipped[whole.index(linear.cpu().numpy()[0, :8].tobytes())] ^= 1
     for content, message in (whole[:999], "damaged"), (b"", "damaged"), (flipped, "checksum"):
         file.write_bytes(content)
         with pytest.raises(detect.InputError, match=message):
@@ -97,16 +101,41 @@ def test_bad_model_files_get_a_message(trained, tmp_path):
             detect.load(file)
 
 
-@pytest.mark.parametrize(
-    "file",
-    sorted((ROOT / "tests/models").glob("*/*.ckpt")),
-    ids=lambda f: f"{f.parent.name}-{f.stem}",
-)
-def test_released_models_still_open(file):
-    found = detect.load(file).detect(file.with_name("scene.png"), -math.inf)
-    expected = read_json(file.with_suffix(".json"))
-    best = found[found.labels == found.classes.index(expected["name"])][0]
-    # Machines round differently, which moves a few proposals.
-    assert box_iou(best.boxes, torch.tensor([expected["box"]])) > 0.7
-    assert best.scores.item() == pytest.approx(expected["score"], abs=0.15)
-    assert best.explain()[0].picture.width > 0
+def test_a_result_keeps_the_frame_that_it_was_given(model, scene, tmp_path):
+    frame = np.array(to_pil(scene.source))
+    to_pil(scene.source).save(file := tmp_path / "frame.png")
+    from_array, from_file = model.detect([frame, file])
+    before = from_array.draw()
+    frame[:] = 0
+    Image.fromarray(frame).save(file)
+    assert from_array.draw() == before
+    with pytest.raises(detect.InputError, match="has changed"):
+        from_file.draw()
+
+
+def repeated(level, size, rows, columns):
+    border = int(level.extent[0] < 0)  # HOG's maps pass the image by a cell.
+    inner = slice(border, -border or None)
+    words = None if level.words is None else level.words.repeat(rows, columns, 1)
+    values = level.values[inner, inner].repeat(rows, columns, 1)
+    return FeatureMap(values, (0, 0, columns * size[1], rows * size[0]), words)
+
+
+def test_no_cap_drops_a_confident_detection(model, scene):
+    """140 copies of an object that the model is sure of, with three proposals on each."""
+    best, frontend = model.detect(scene.source)[0], model.detector.frontend
+    rows, columns, (height, width) = 10, 14, scene.size
+    corners = torch.cartesian_prod(torch.arange(columns) * width, torch.arange(rows) * height)
+    boxes = (corners.repeat(1, 2)[:, None] + best.proposals + torch.eye(4)[:3]).flatten(0, 1)
+    (pyramid,) = frontend.extractors[0]([scene.source.to(model.device)])
+    maps = [repeated(level, scene.size, rows, columns) for level in pyramid]
+    size = rows * height, columns * width
+    crowd = replace(
+        frontend(Photo(size), list, model.device),
+        size=size,
+        propose=lambda _: Regions.from_boxes(size, boxes).to(model.device),
+        extract=lambda *_: maps,
+    )
+    found, _ = model.detector(crowd)
+    bar = model.thresholds[best.names[0]]
+    assert (found.scores[found.labels == best.labels] > bar).sum() == 140

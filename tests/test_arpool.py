@@ -5,13 +5,14 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from detect.arpool.detector import combine
-from detect.arpool.exemplars import choose_exemplars
-from detect.arpool.matching import Samples, best_matches, best_outside, similarities
+from detect.arpool.clustering import choose_exemplars
+from detect.arpool.exemplars import Exemplars, best_matches
+from detect.arpool.head import combine
+from detect.arpool.matching import Samples, best_outside
 from detect.arpool.parts import discover_parts
-from detect.arpool.pooling import AveragePooler, CodePooler, pool, snap
+from detect.arpool.pooling import AveragePooling, CodePooling, pool, snap
 from detect.arpool.rows import RowStore
-from detect.arpool.transfer import Portraits
+from detect.arpool.transfer import Shapes
 from detect.boxes import enlarge
 from detect.features import FeatureMap, layouts
 from detect.features.maps import to_own_cells
@@ -76,7 +77,7 @@ def rounding(device):
 
 
 def test_code_pooling_matches_loop(codes, masks, device):
-    pooler, boxes = CodePooler([codes.to(device)], WORDS), BOXES.expand(2, -1, 4).to(device)
+    pooler, boxes = CodePooling([codes.to(device)], WORDS), BOXES.expand(2, -1, 4).to(device)
     models = Linear(torch.linspace(-1, 1, 6 * WORDS).view(2, -1), torch.tensor([0.5, 1]))
     scores = pooler.scores(boxes, masks.to(device), models.to(device)).cpu()
     for own, fast in enumerate(pooler(boxes, masks.to(device))):
@@ -88,6 +89,16 @@ def test_code_pooling_matches_loop(codes, masks, device):
 def two_maps(codes):
     """The codes, and a smaller map of the same cells."""
     return [FeatureMap(codes.values[:5, :7], (0, 0, 42, 30), codes.words[:5, :7]), codes]
+
+
+def test_several_images_are_pooled_as_each_is_alone(codes, masks, device):
+    sparse, boxes = [one.to(device) for one in two_maps(codes)], BOXES.repeat(2, 1, 1).to(device)
+    dense = [FeatureMap(one.values.half() / 255, one.extent) for one in sparse]
+    for make, maps in (lambda own: CodePooling(own, WORDS), sparse), (AveragePooling, dense):
+        alone = [make([one])(boxes, masks.to(device)) for one in maps]
+        for own, rows in enumerate(make(maps)(boxes.repeat(1, 2, 1), masks.to(device))):
+            expected = torch.cat([some[own].to_dense() for some in alone])
+            torch.testing.assert_close(rows.to_dense(), expected, atol=rounding(device), rtol=0)
 
 
 def test_triton_pools_the_codes_of_two_images(codes, masks, triton_device):
@@ -119,7 +130,7 @@ def slow_average(values, box, layout):
 
 def test_dense_pooling_matches_loop(masks, device):
     values = torch.randn(7, 10, 4, generator=torch.Generator().manual_seed(2))
-    pooler = AveragePooler([FeatureMap(values.to(device), (0, 0, 60, 42))])
+    pooler = AveragePooling([FeatureMap(values.to(device), (0, 0, 60, 42))])
     boxes = torch.stack([BOXES, BOXES.flip(0)])
     for fast, own, layout in zip(pooler(boxes.to(device), masks.to(device)), boxes, masks):
         slow = [slow_average(values.numpy(), box, layout) for box in own]
@@ -143,13 +154,13 @@ def test_triton_weighs_the_cells_of_two_images(masks, triton_device):
 
 def test_pooling_no_boxes(codes, device):
     dense = FeatureMap(codes.values, codes.extent)
-    for pooler in CodePooler([codes.to(device)], WORDS), AveragePooler([dense.to(device)]):
+    for pooler in CodePooling([codes.to(device)], WORDS), AveragePooling([dense.to(device)]):
         assert len(pool(pooler, BOXES[:0].to(device), layouts.PYRAMID)) == 0
 
 
 @pytest.mark.parametrize("dense", [False, True])
 def test_stored_rows_are_the_kept_ones_up_to_the_limit(dense, codes, masks, device):
-    rows = CodePooler([codes.to(device)], WORDS)(
+    rows = CodePooling([codes.to(device)], WORDS)(
         BOXES.expand(2, -1, 4).to(device), masks.to(device)
     )
     whole, store = torch.stack([own.to_dense() for own in rows]), RowStore(6)
@@ -186,8 +197,9 @@ def test_matching_follows_equation_1(codes, device):
     regions = strips([0, 14, 31, 60], [[0, 1], [1, 2], [2, 3], [0, 2], [0, 3]], 42)
     appearance = F.normalize(torch.rand(2, WORDS, generator=torch.Generator().manual_seed(3)))
     areas = torch.tensor([600.0, 2000])
-    pooler = CodePooler([codes.to(device)], WORDS)
-    fast = similarities(pooler, regions.to(device), appearance.to(device), areas.to(device))
+    pooler = CodePooling([codes.to(device)], WORDS)
+    exemplars = Exemplars(None, None, appearance, areas, None, None, None, None).to(device)
+    fast = exemplars.similarities(pooler, regions.to(device))
     slow = [
         [
             z @ slow_max_pool(codes, box, layouts.WHOLE) * min(own, area) / max(own, area)
@@ -235,8 +247,8 @@ def test_negatives_come_from_outside_all_boxes():
     samples = Samples.of(proposals[None], truth, 0)
     torch.testing.assert_close(samples.ious[:, 0], torch.tensor([1, 9 / 11, 0, 0, 0]))
     assert samples.sure[:, 0].tolist() == [True, True, False, True, False]
-    free = ((samples.ious < 0.1) & samples.sure).T
-    assert best_outside(torch.tensor([[5.0, 4, 3, 2, 1]]), free, 6).tolist() == [[3] + [-1] * 5]
+    similarity, label = torch.tensor([[5.0, 4, 3, 2, 1]]), torch.tensor([0])
+    assert best_outside(similarity, proposals, truth, label, 6).tolist() == [[3] + [-1] * 5]
 
 
 def test_a_vote_keeps_the_best_exemplar():
@@ -259,11 +271,11 @@ def test_snapping_bounds_the_number_of_boxes():
 
 def test_keypoints_are_fitted_to_the_box():
     mask = torch.eye(48, dtype=torch.bool)[None]
-    portraits = Portraits(mask[None], mask, torch.tensor([[[0.25, 1, 2], [0.5, 0.5, 0]]]), [])
+    shapes = Shapes(mask[None], mask, torch.tensor([[[0.25, 1, 2], [0.5, 0.5, 0]]]), None, None)
     first = torch.tensor([0])
     found = Detections(
         torch.tensor([[10.0, 20, 50, 40]]), torch.ones(1), first, ("a",), exemplars=first
     )
-    found = portraits.transfer(found)
+    found = shapes.transfer(found)
     assert found.keypoints.tolist() == [[[20, 40, 2], [0, 0, 0]]]
     assert torch.equal(found.masks, mask)

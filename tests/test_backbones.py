@@ -11,16 +11,18 @@ from safetensors.torch import save_file
 from torchvision.ops import roi_align
 
 import detect
-from detect.arpool.pooling import Fc7Pooler
+from detect.arpool.pooling import Fc7Pooling
 from detect.arpool.rows import score
-from detect.features import Backbone, Fc7, backbone
+from detect.devices import Profile, profile
+from detect.features import Backbone, Extractor, Fc7, FeatureMap, backbone
 from detect.features.fc7 import _fast_head
 from detect.features.layouts import CONTEXT
 from detect.features.weights import load_network
 from detect.linear import Linear
-from detect.training.scenes import Scene
+from detect.scenes import Photo, Scene
 
 RESNET = "resnet18.a1_in1k"
+DINOV2 = "vit_small_patch14_dinov2.lvd142m"
 CPU = torch.device("cpu")
 
 
@@ -41,23 +43,80 @@ def files(tmp_path_factory):
 
 
 def test_the_hub_and_a_local_file_give_the_same_map(image, files, device):
-    hub = Backbone(f"timm/{RESNET}", layer=-2, zoom=1).pinned(device)
+    hub = Backbone(f"timm/{RESNET}", layer=-2, zoom=1).adapt(50, 190_000, device)
     (remote,), (local,) = (
         one([image.to(device)])[0] for one in (hub, replace(hub, weights=files[0]))
     )
-    assert remote.values.shape == (12, 16, 256)
+    assert remote.values.shape == (13, 17, 256)
     torch.testing.assert_close(remote.values, local.values)
     with pytest.raises(detect.InputError, match="not the weights"):
         replace(hub, weights=files[1])([image.to(device)])
 
 
 def test_tiles_join_into_the_whole_map(image, monkeypatch):
-    features = Backbone(RESNET, layer=1, zoom=1)
+    features = Backbone(RESNET, layer=1, zoom=1).adapt(50, 190_000, CPU)
     ((whole,),) = features([image])
     monkeypatch.setattr(backbone, "TILE_CELLS", 24)
     monkeypatch.setattr(backbone, "TILE_MARGIN_CELLS", 8)
     ((tiled,),) = features([image])
     torch.testing.assert_close(tiled.values, whole.values, atol=0.1, rtol=0.03)  # Half precision.
+
+
+def averaging_network(name, create=timm.create_model, **options):
+    network = create(name, features_only=True, out_indices=options["out_indices"])
+    for module in network.modules():
+        if isinstance(module, torch.nn.Conv2d):
+            module.weight.data.fill_(1 / module.weight[0].numel())
+    return network
+
+
+@pytest.mark.parametrize(("name", "layer"), [(RESNET, -2), ("inception_v3", 2), ("vgg11", 3)])
+def test_cells_lie_where_the_map_says(name, layer):
+    """With weights that are all equal, a square excites the cells around it symmetrically."""
+    image = torch.full((3, 200, 331), 150, dtype=torch.uint8)
+    marked = image.clone()
+    marked[:, 80:120, 130:170] = 255
+    load_network.cache_clear()
+    with mock.patch("timm.create_model", averaging_network):
+        features = Backbone(name, layer=layer, zoom=1).adapt(50, 1, CPU)
+        (plain,), (level,), (flipped,) = features([image, marked, marked.flip(2)])
+    load_network.cache_clear()
+    heat = (level.values.float() - plain.values.float()).mean(2)
+    x, y = ((heat.sum(axis) * (torch.arange(heat.shape[1 - axis]) + 0.5)).sum() for axis in (0, 1))
+    centre = level.to_pixels(torch.stack([x, y, x, y]) / heat.sum())[:2]
+    assert centre.tolist() == pytest.approx([150, 100], abs=2)
+    torch.testing.assert_close(features.mirror(level).values, flipped.values, atol=0.05, rtol=0.05)
+
+
+def test_a_transformers_last_norm_is_applied_on_request(image):
+    plain, normed = (Backbone(DINOV2, zoom=0.3, norm=flag) for flag in (False, True))
+    before, after = (one([image])[0][0].values.float() for one in (plain, normed))
+    norm = timm.create_model(DINOV2, pretrained=True).norm
+    torch.testing.assert_close(after, norm(before), atol=0.1, rtol=0.05)  # Half precision.
+    assert not torch.allclose(after, before, atol=0.5)
+
+
+def test_a_map_that_is_not_finite_is_refused(image):
+    class Broken(Extractor):
+        def extract(self, images):
+            return [[FeatureMap(images[0].permute(1, 2, 0).sub(0.5).log(), (0, 0, 1, 1))]]
+
+    class Huge(Backbone):
+        def run(self, network, pixels):
+            return super().run(network, pixels).float() * 1e6
+
+    for features, message in (Broken(), "not numbers"), (Huge(RESNET, layer=0), "beyond float16"):
+        with pytest.raises(detect.InputError, match=message):
+            features([image])
+
+
+def test_a_network_that_overflows_in_half_precision_runs_in_full(image, monkeypatch):
+    class Overflowing(Backbone):
+        def run(self, network, pixels):
+            return super().run(network, pixels * 1e6) / 1e6
+
+    monkeypatch.setattr("detect.devices._measure", lambda _: Profile(torch.float16))
+    assert Overflowing(RESNET, layer=0, zoom=0.2)([image])[0][0].values.isfinite().all()
 
 
 def test_a_failed_download_says_what_to_supply():
@@ -66,17 +125,15 @@ def test_a_failed_download_says_what_to_supply():
         mock.patch("timm.models._builder.load_state_dict_from_hf", side_effect=OSError("offline")),
         pytest.raises(detect.InputError, match=f"timm/{RESNET}.*offline.*features.weights=FILE"),
     ):
-        Backbone(RESNET).pinned(CPU)
+        Backbone(RESNET).adapt(50, 190_000, CPU)
     with pytest.raises(detect.InputError, match="no model called"):
-        Backbone("resnet19").pinned(CPU)
+        Backbone("resnet19").adapt(50, 190_000, CPU)
     with pytest.raises(detect.InputError, match="does not exist"):
-        Backbone(RESNET, weights="nowhere.safetensors").pinned(CPU)
+        Backbone(RESNET, weights="nowhere.safetensors").adapt(50, 190_000, CPU)
 
 
 def test_dinov2_takes_any_size(image, device):
-    pyramids = Backbone("vit_small_patch14_dinov2.lvd142m", zoom=1)(
-        [image.to(device), image[:, :5, :9].to(device)]
-    )
+    pyramids = Backbone(DINOV2, zoom=1)([image.to(device), image[:, :5, :9].to(device)])
     assert [level.values.shape for (level,) in pyramids] == [(14, 18, 384), (2, 2, 384)]
 
 
@@ -111,11 +168,13 @@ def test_pooled_fc7_samples_each_map_as_roi_align_does(image, device):
 
 def test_fc7_scores_are_those_of_its_rows(image, device):
     fc7, image = Fc7(rank=256), image.to(device)
-    scene = Scene((192, 256), [fc7], lambda: image, list, lambda _: fc7([image])[0])
+    scene = Scene(
+        Photo((192, 256)), (192, 256), device, [fc7], None, None, lambda *_: fc7([image])[0]
+    )
     boxes = torch.tensor([[[0.0, 0, 256, 60], [10, 60, 130, 190]]] * 2, device=device)
     masks = torch.stack([CONTEXT, CONTEXT & CONTEXT[0]]).to(device)
     pooler, models = (
-        Fc7Pooler([scene], fc7),
+        Fc7Pooling([scene], fc7),
         Linear(torch.randn(2, 4 * 4096), torch.ones(2)).to(device),
     )
     rows = pooler(boxes, masks)
@@ -150,9 +209,13 @@ def test_training_on_a_backbone(settings, image, files, tmp_path, cache_dir):
     )
     assert scores(tmp_path)["voc07_map"] > 60
     assert (tmp_path / "model.ckpt").stat().st_size < 10e6
-    found = detect.load(tmp_path / "model.ckpt").detect(image, -math.inf)[0]
-    if evidence := found.explain()[0].evidence:
+    model = detect.load(tmp_path / "model.ckpt")
+    found = model.detect(image, -math.inf)[0]
+    if "midlevel" in settings:
+        evidence = found.explain()[0].evidence
         total = evidence.contributions.sum() + evidence.bias
-        assert total.item() == pytest.approx(found.scores.item(), abs=1e-3)
+        # The score rounds each cell's mixed responses, and the evidence does not.
+        rounding = max(1e-4, 2 * torch.finfo(profile(model.device).fast_dtype).eps)
+        assert total.item() == pytest.approx(found.scores.item(), abs=rounding)
     with pytest.raises(detect.InputError, match="not the weights"):
         detect.load(tmp_path / "model.ckpt", weights=files[1])

@@ -65,6 +65,25 @@ def test_classes_are_matched_by_name(trained, tmp_path, places):
     }
 
 
+def test_another_holdout_is_scored_without_the_training_images(tmp_path, cache_dir, capsys):
+    data, model = (*write_demo(tmp_path / "data", 14), f"cache_dir={cache_dir}"), tmp_path / "run"
+    small = "features.words=64", "method.exemplars=2", "data.holdout=0.3"
+    run("train", *small, *data, f"run_dir={model}")
+
+    def files(folder):
+        return {row["file_name"] for row in read_json(folder / "detections.json")}
+
+    def scored(*settings):
+        folder = tmp_path / settings[0].replace("=", "")
+        run("evaluate", f"model={model}/model.ckpt", *data, *settings, f"run_dir={folder}")
+        return files(folder)
+
+    assert scored("seed=1", "data.holdout=0.7") <= files(model)
+    assert "left out" in " ".join(capsys.readouterr().out.split())
+    assert len(scored("data.test=all")) == 14
+    assert "scores are too high" in " ".join(capsys.readouterr().out.split())
+
+
 def test_a_finished_run_is_kept(trained, tmp_path, places):
     folder = shutil.copytree(trained, tmp_path / "run")
     before = {file: file.read_bytes() for file in folder.glob("*.*")}

@@ -151,3 +151,10 @@ def test_each_level_is_the_hog_of_its_own_padded_image(device):
 def test_levels_per_octave_are_set_apart_for_testing():
     training = Hog(levels_per_octave=4, test_levels_per_octave=8, upsample=1)
     assert training.for_testing().grids(200, 300)[::2] == training.grids(200, 300)
+
+
+def test_sift_is_the_same_when_binned_in_pieces(monkeypatch):
+    grey = noise(1, 1, 50, 131)
+    whole = dense_sift(grey, 6, 8)
+    monkeypatch.setattr("detect.features.sift.POINTS_AT_ONCE", 3)
+    torch.testing.assert_close(dense_sift(grey, 6, 8), whole)

@@ -4,8 +4,8 @@ import torch
 import torch.nn.functional as F
 from sklearn.svm import LinearSVC, LinearSVR
 
-from detect.devices import row_dtype
 from detect.linear import Linear, blockwise, coordinate, fit_ridge, fit_svm, fit_svr
+from detect.linear.rows import ByteRows
 from detect.records import pack, unpack
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "ignore:Sparse")
@@ -122,8 +122,21 @@ def test_svr_matches_liblinear(solver, layout, device):
         assert_near_liblinear(model, k, peer, *problem, lambda y, f: abs(y - f) - epsilon)
 
 
-def test_a_batch_of_rows_with_two_sets_of_costs(solver, device):
-    rows = correlated_rows(300, 24).view(2, 150, 24).to(row_dtype(device))
+def test_rows_of_bytes_give_the_svm_of_their_floats(solver, device):
+    values, cutoffs = torch.randint(256, (200, 30)).byte(), torch.randint(150, (30,)).byte()
+    gains, centres = torch.rand(30) / 200, torch.rand(30) / 9
+    floats = (values.float() - cutoffs).clamp(min=0) * gains - centres
+    labels, costs = noisy_scores(floats, 2).sign(), some_costs(200, 2)
+    rows = ByteRows(*(field.to(device) for field in (values, cutoffs, gains, centres)))
+    model = fit_svm(rows, labels.to(device), costs.to(device))
+    for k in range(2):
+        peer, problem = LinearSVC(loss="hinge", **TIGHT), (floats, labels[:, k], costs[:, k])
+        assert_near_liblinear(model, k, peer, *problem, lambda y, f: 1 - y * f)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+def test_a_batch_of_rows_with_two_sets_of_costs(dtype, solver, device):
+    rows = correlated_rows(300, 24).view(2, 150, 24).to(dtype)
     targets = 0.3 * noisy_scores(rows.float().flatten(0, 1), 1).view(2, 150)
     costs = some_costs(2, 150, 2)
     model = fit_svr(rows.to(device), targets.to(device), costs.to(device), 0.05)
@@ -161,9 +174,9 @@ def test_degenerate_problems_with_one_label(rows, cost, score, solver, layout, d
     ones = torch.ones(len(rows), device=device)
     svm = fit_svm(layout(rows), ones[:, None], cost * ones[:, None], tolerance=1e-5)
     svr = fit_svr([layout(rows)], [1.1 * ones], [cost * ones], 0.1, tolerance=1e-5)
-    probe = rows[:1] if len(rows) else torch.ones(1, 3)
+    row = rows[:1] if len(rows) else torch.ones(1, 3)
     for model in svm, svr:
-        assert model(layout(probe)).item() == pytest.approx(score, abs=5e-3)
+        assert model(layout(row)).item() == pytest.approx(score, abs=5e-3)
 
 
 def test_threads_leave_the_result_and_inputs_alone(monkeypatch):

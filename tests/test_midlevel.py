@@ -1,27 +1,23 @@
 import math
-from unittest import mock
 
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from commands import build, runner
 
 from detect.boxes import mirror
 from detect.data.demo import demo_dataset
-from detect.devices import has_bfloat16
-from detect.features import FeatureMap, Hog
+from detect.devices import profile
+from detect.features import FeatureMap
 from detect.linear import Linear
-from detect.linear.boxes import BoxRegressor
-from detect.midlevel.classifier import Scaling, apply
+from detect.linear.boxes import fit_deltas, move
 from detect.midlevel.embedding import Embedding, gather_windows, locate, window_boxes, window_grids
-from detect.midlevel.examples import Budget
 from detect.midlevel.kernels import rectangle_maxima, respond
 from detect.midlevel.mining import MINERS, mine, rank_by_coverage
 from detect.midlevel.patches import positive_bags, sample_windows
 from detect.midlevel.pooling import MaxPooler
-from detect.training.examples import TrainingSet
-from detect.training.scenes import Framing
-from detect.training.trained import Trained
+from detect.midlevel.scaling import Standardising, apply
 
 SIZE = 3
 
@@ -64,7 +60,9 @@ def slow_responses(level, embedding, elements):
 def assert_same_bytes(fast, slow):
     """Bytes round down, and bfloat16 holds only eight bits itself."""
     np.testing.assert_allclose(
-        fast.cpu(), slow - 0.5, atol=2.5 if has_bfloat16(fast.device) else 0.8
+        fast.cpu(),
+        slow - 0.5,
+        atol=2.5 if profile(fast.device).fast_dtype == torch.bfloat16 else 0.8,
     )
 
 
@@ -112,7 +110,7 @@ def test_pooling_matches_loop(pyramid, embedding, elements, regions, count, devi
     )
     boxes = torch.cat([special, corners.sort(1).values.flatten(1)])[:count]
     pooler = MaxPooler(embedding, elements, regions, 1.5).to(device)
-    fast = pooler([level.to(device) for level in pyramid], boxes.to(device))
+    fast = pooler([level.to(device) for level in pyramid])(boxes.to(device))
     responses = [slow_responses(level, embedding, elements) for level in pyramid]
     slow = np.reshape(
         [slow_pool(pyramid, responses, box, regions) for box in boxes.tolist()],
@@ -164,13 +162,13 @@ def test_the_first_elements_are_the_top_elements(device):
 def test_scaling_folds_into_the_weights(device):
     pooled = torch.randint(256, (40, 12), generator=seeded()).byte().to(device)
     model = Linear(torch.randn(2, 12, generator=seeded()), torch.tensor([0.5, -1])).to(device)
-    scaling = Scaling.fit(pooled)
-    assert scaling(pooled).norm(dim=1).mean().item() == pytest.approx(1, abs=1e-3)
+    scaling = Standardising.fit(pooled)
+    assert scaling(pooled).to_dense().norm(dim=1).mean().item() == pytest.approx(1, abs=1e-3)
     folded, atol = (
-        apply(scaling.fold(model), pooled, scaling.floors),
+        apply(scaling.fold(model), pooled, scaling.cutoffs),
         1e-5 if pooled.is_cpu else 5e-3,
     )
-    torch.testing.assert_close(folded, model(scaling(pooled)), atol=atol, rtol=0)
+    torch.testing.assert_close(folded, model(scaling(pooled).to_dense()), atol=atol, rtol=0)
 
 
 def test_box_regression_undoes_a_known_shift(device):
@@ -180,32 +178,22 @@ def test_box_regression_undoes_a_known_shift(device):
     centre = torch.tensor([50, 50]) - shifts[:, :2] * size
     boxes = torch.cat([centre - size / 2, centre + size / 2], 1).to(device)
     rows = (shifts @ torch.randn(4, 9, generator=seeded(1)) + 1).to(device)
-    regressor = BoxRegressor.fit(rows[:150], boxes[:150], truths[:150].to(device), 1e-4)
+    regressor = fit_deltas(rows[:150], boxes[:150], truths[:150].to(device), 1e-4)
     torch.testing.assert_close(
-        regressor(rows[150:], boxes[150:]).cpu(), truths[150:], atol=0.02, rtol=0
+        move(boxes[150:], regressor(rows[150:])).cpu(), truths[150:], atol=0.02, rtol=0
     )
 
 
-def test_bags_hold_the_windows_at_their_boxes(device):
-    hog, dataset = Hog(1, 1, 1.0), demo_dataset("train", 4)
-    model = Trained(None, Framing(), [hog], 0, {}, {}, {}, {})
-    scenes = model.scenes([image.source for image in dataset], device)
-    data = TrainingSet(dataset, model.framing, [hog], scenes.__getitem__, "", 0, device)
+def test_bags_hold_the_windows_at_their_boxes(device, tmp_path):
+    method = build("method=midlevel", "features.levels_per_octave=1", "features.upsample=1")
+    data = method.prepare(runner(tmp_path, device=device), demo_dataset("train", 4))
     embedding = Embedding.fit(sample_windows(data, 4, 2000), 4, 16)
     for bags in positive_bags(data, 0, embedding, 1.5, 5, seeded()):
         for number, (vectors, boxes, image) in enumerate(zip(*vars(bags).values())):
-            scene = scenes[image]
+            scene = data.scenes[int(image)]
             if number % 2:
                 assert (boxes[:, 0] > boxes[:, 2]).all()
                 scene, boxes = scene.mirrored(), mirror(boxes[:, [2, 1, 0, 3]], scene.size[1])
             picks = torch.cdist(boxes, window_boxes(scene.pyramid(), 4)[0]).argmin(1)
             expected = embedding.of_windows(gather_windows(scene.pyramid(), 4, picks))
             torch.testing.assert_close(vectors, expected, atol=1e-4, rtol=0)
-
-
-def test_a_small_gpu_gets_fewer_rows():
-    voc = mock.MagicMock(objects=[range(630)] * 20, __len__=lambda _: 5011)
-    large, small = (Budget.choose(voc, 77_000, memory) for memory in (2**36, 2**33))
-    assert large.stride == 1 < small.stride
-    assert large.hard_per_image > 15 > small.hard_per_image
-    assert Budget.choose(voc, 4224, 2**33) == Budget(24, 1)

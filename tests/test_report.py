@@ -12,9 +12,9 @@ import torch
 from PIL import Image
 
 from detect.data.demo import demo_dataset
+from detect.drawing.canvas import Canvas, palette_colour
 from detect.evaluation import evaluate, mean_keypoints
 from detect.report import Figure, Gallery, draw_detections, write_report
-from detect.report.canvas import Canvas, palette_colour
 from detect.structures import Detections
 
 NAME = '<b>x</b> & "y"'

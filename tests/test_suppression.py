@@ -3,8 +3,8 @@ import math
 import pytest
 import torch
 
+from detect.model.suppression import Suppression
 from detect.structures import Detections
-from detect.training.suppression import Suppression
 
 SIZE = (200, 200)
 

@@ -1,4 +1,4 @@
 _target_: detect.features.Hog
-levels_per_octave: 4
-test_levels_per_octave: 4
+levels_per_octave: 4  # of the pyramid, in training
+test_levels_per_octave: 4  # and in the trained model
 upsample: auto  # 1 to 2, by the size of the objects

@@ -1,11 +1,14 @@
 # @package _global_
+# These suit a backbone. conf/tuned/ has what differs for other features.
 defaults:
   - /features: sift
+  - /pooler/averages
 
 method:
-  _target_: detect.arpool.model.RegionPooling
+  _target_: detect.arpool.training.RegionPooling
   N: 20  # candidates per exemplar at test time
   N_train: 50  # and in training
+  crowds: true  # raise N in an image with more objects than it can cover
   L: 10  # most parts per exemplar
   exemplars: auto  # per class; auto is about twice the root of its objects, at most 50
   pooling: region  # or spm, the paper's spatial pyramid
@@ -15,18 +18,18 @@ method:
   whole_box: true  # the whole box is the first of the L parts
   context: true  # also pool four strips around the box
   true_boxes: true  # also train on the true boxes
-  near_misses: auto  # and on so many random proposals on objects, per image; auto is 0 for SIFT
+  near_misses: 16  # and on so many random proposals on objects, per image
   mirror: true  # also train on mirrored matches
   likeness: 0.7  # from 0 to 1: weight objects by how much they look like the exemplar
   vote: true  # score a box by the mean of the exemplars that chose it, not the best
   rescore: true  # then all exemplars of the class vote on the best boxes
-  finalists: auto  # the fewest such boxes per class; auto is 20 for SIFT and 40 for a backbone
+  finalists: 40  # the fewest such boxes per class
   transfer: pose  # a detection's exemplar is the most alike; or score, the highest-scoring
-  box_regression: true
+  box_regression: true  # move each box by a ridge regression
   box_penalty: 2.0  # the ridge penalty of box regression
   C: 0.5  # of the SVRs
-  epsilon: 0.05
-  nms_iou: 0.3
-  blend: auto  # average the boxes that score about this close to a detection; 0 is off
-  support: auto  # raise a score by the boxes that agree with it; 0 is off
-  nesting: auto  # lower the score of a box inside or around a better one; 0 is off
+  epsilon: 0.05  # the error in IoU that costs an SVR nothing
+  nms_iou: 0.3  # a box is suppressed above this IoU with a better one of its class
+  blend: 0.05  # average the boxes that score about this close to a detection; 0 is off
+  support: 0.05  # raise a score by the boxes that agree with it; 0 is off
+  nesting: 0.15  # lower the score of a box inside or around a better one; 0 is off

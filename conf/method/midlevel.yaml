@@ -1,23 +1,25 @@
 # @package _global_
+# These suit a backbone. conf/tuned/ has what differs for other features.
 defaults:
   - /features: hog
+  - /pooler/mean_responses
 
 method:
-  _target_: detect.midlevel.model.MidLevel
+  _target_: detect.midlevel.training.MidLevel
   elements: auto  # per class; auto is up to 500, by the number of objects
   localisers: auto  # further elements that match the whole box; auto is up to 50
   miner: means  # or modes, the published objective, or singh, the paper's comparison
   regions: 7  # pooling regions: 5 or 7
-  window_cells: auto  # an element's side; auto is 6 for HOG and 1 for a backbone
+  window_cells: 1  # an element's side
   dimensions: 256  # whitened directions
   reach: 1.5  # HOG: a proposal is pooled enlarged so many times
-  positive_iou: auto  # from which a proposal is a positive; 1 means only true boxes
-  negative_iou: auto  # below which it is a negative
-  C: auto  # of the SVMs
-  box_regression: true
+  positive_iou: 0.7  # from which a proposal is a positive; 1 means only true boxes
+  negative_iou: 0.4  # below which it is a negative
+  C: 0.4  # of the SVMs
+  box_regression: true  # move each box by a ridge regression
   box_penalty: 2.0  # the ridge penalty of box regression
-  rescore: auto  # score each box again where regression put it
-  nms_iou: 0.3
-  blend: auto  # average the boxes that score about this close to a detection; 0 is off
-  support: auto  # raise a score by the boxes that agree with it; 0 is off
-  nesting: auto  # lower the score of a box inside or around a better one; 0 is off
+  rescore: true  # score each box again where regression put it
+  nms_iou: 0.3  # a box is suppressed above this IoU with a better one of its class
+  blend: 0.25  # average the boxes that score about this close to a detection; 0 is off
+  support: 0.25  # raise a score by the boxes that agree with it; 0 is off
+  nesting: 0.75  # lower the score of a box inside or around a better one; 0 is off

@@ -1,4 +1,4 @@
-"""Coarse region matching (equation 1 of the paper)."""
+"""The boxes that matching gives each exemplar to learn from."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -7,32 +7,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from detect.arpool.pooling import Pooler, pool
-from detect.devices import product, send
-from detect.features.layouts import WHOLE
+from detect.arpool.exemplars import Exemplars, best_matches
+from detect.arpool.pooling import Pooler
+from detect.devices import send
+from detect.hashing import generator
 from detect.records import Record, Table
-from detect.structures import Regions
-from detect.training.examples import Truth
+from detect.training.examples import TrainingSet, Truth
 
-
-def size_ratio(areas: Tensor, others: Tensor) -> Tensor:
-    return torch.minimum(areas, others) / torch.maximum(areas, others)
-
-
-def similarities(pooler: Pooler, regions: Regions, appearance: Tensor, areas: Tensor) -> Tensor:
-    """(E, R) S = ⟨z_e, z_r⟩ · min(|M_e|, |R|) / max(|M_e|, |R|).
-
-    Args:
-        appearance: (E, C) each exemplar's feature z_e. Both z are pooled over the whole box.
-        areas: (E,) pixels in each exemplar's mask M_e.
-    """
-    alike = product(pool(pooler, regions.boxes, WHOLE), appearance.T).T.clamp(min=0)
-    return alike * size_ratio(areas[:, None], regions.areas)
-
-
-def best_matches(similarity: Tensor, count: int) -> Tensor:
-    """(E, count) each exemplar's most similar regions, or all of them if there are fewer."""
-    return similarity.topk(min(count, similarity.shape[1])).indices
+MOST_TRUE_BOXES = 4
+"""Of one image and class."""
+NEGATIVE_IOU = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,13 +48,17 @@ class Matches(Record):
     samples: dict[int, Samples]
     """For each class that it shows."""
     outside: Tensor
-    """(E, N) int16: each exemplar's best proposals off all objects of its class, or -1."""
+    """(E, N) int32: each exemplar's best proposals off all objects of its class, or -1."""
 
 
-def best_outside(similarity: Tensor, free: Tensor, count: int) -> Tensor:
-    """`Matches.outside`, from the (E, R) similarity and whether proposals are off the objects."""
+def best_outside(
+    similarity: Tensor, proposals: Tensor, truth: Truth, labels: Tensor, count: int
+) -> Tensor:
+    """`Matches.outside`, from the (E, R) similarity of exemplars with these (E,) labels."""
+    ious, _ = truth.overlap(proposals)
+    free = ((ious < NEGATIVE_IOU) & ~truth.unsure(proposals, ious)).T[labels]
     best = best_matches(similarity.where(free, -1), count)
-    return F.pad(best.where(free.gather(1, best), -1), (0, count - best.shape[1]), value=-1).short()
+    return F.pad(best.where(free.gather(1, best), -1), (0, count - best.shape[1]), value=-1).int()
 
 
 def around_objects(
@@ -86,3 +74,31 @@ def around_objects(
     odds /= owners.bincount(odds)[owners]
     picks = odds.expand(exemplars, -1).multinomial(min(count, len(odds)), generator=random)
     return near[send(picks, near.device)]
+
+
+def match(
+    index: int,
+    data: TrainingSet,
+    exemplars: Exemplars,
+    matcher: Pooler,
+    count: int,
+    near_misses: int,
+    true_boxes: bool,
+) -> Matches:
+    """Each exemplar's `count` best matches in one image, and any extra boxes on its objects."""
+    scene, truth, random = (
+        data.scenes[index],
+        data.truth(index),
+        generator(data.seed, "near", index),
+    )
+    similarity = exemplars.similarities(matcher([scene], -1), scene.regions())
+    proposals, labels, samples = scene.regions().boxes, data.labels[index], {}
+    ious, owners = truth.overlap(proposals)
+    for label in sorted(set(labels.values())):
+        best = best_matches(similarity[exemplars.of_class(label)], count)
+        near = around_objects(ious[:, label], owners[:, label], len(best), near_misses, random)
+        numbers = [number for number, own in labels.items() if own == label]
+        true = data.boxes(index, numbers[: MOST_TRUE_BOXES * true_boxes])
+        boxes = proposals[near], true.expand(len(best), -1, 4), proposals[best]
+        samples[label] = Samples.of(torch.cat(boxes, 1), truth, label)
+    return Matches(samples, best_outside(similarity, proposals, truth, exemplars.labels, count))

@@ -1,15 +1,12 @@
 """Adaptive region pooling: features under each part of a layout that is stretched over a box.
 
-This is the only place where the kind of feature shows. Sparse codes take a maximum, dense maps
-an average, and fc7 a part's box. A pooler takes the (E, N, 4) boxes and (E, P, 18, 18) layouts of
-E exemplars. It gives each exemplar N rows that join the P parts and have unit length.
-
-On a GPU, a pooler can hold several images. Each owns an equal run of the N boxes.
+Sparse codes take a maximum, dense maps an average, and fc7 a part's box.
 """
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from itertools import islice
+from typing import ClassVar, cast
 
 import torch
 import torch.nn.functional as F
@@ -19,24 +16,31 @@ from torch.nn.utils.rnn import pad_sequence
 from detect.arpool.rows import Rows, score, stack
 from detect.arpool.sparse import max_pool
 from detect.boxes import around, centres, enlarge, place, sides
-from detect.devices import chunk_size, product, row_dtype, send
+from detect.devices import chunk_size, has_triton, product, profile, send
 from detect.features import Fc7, FeatureMap, Sift
-from detect.features.averages import MapPooler
+from detect.features.averages import Averaging
 from detect.features.layouts import REACH, bounds, sent
 from detect.features.maps import to_own_cells
 from detect.linear import Linear
-from detect.training.scenes import Scene
+from detect.parts import Part
+from detect.scenes import Scene
 
 MOST_IMAGES = 32
 
 
 def images_at_once(device: torch.device, values_each: int) -> int:
-    """How many images a pooler should hold, if each gives so many values."""
+    """How many images to pool at once, if each gives so many values."""
     return min(MOST_IMAGES, chunk_size(device, values_each // 2, 0))
 
 
-class Pooler:
+class Pooling:
+    """A pooler at work on some scenes. Each scene owns an equal run of the N boxes."""
+
     def __call__(self, boxes: Tensor, layouts: Tensor) -> Rows:
+        """Pool the (E, N, 4) boxes of E exemplars under their (E, P, 18, 18) layouts.
+
+        Each exemplar gets N rows that join its P parts and have unit length.
+        """
         raise NotImplementedError
 
     def scores(self, boxes: Tensor, layouts: Tensor, models: Linear) -> Tensor:
@@ -46,17 +50,17 @@ class Pooler:
         return torch.cat([score(self(boxes[own], layouts[own]), models[own]) for own in groups])
 
 
-class AveragePooler(MapPooler, Pooler):
-    pass
+class AveragePooling(Averaging, Pooling):
+    """The direction of a dense map's average under a part."""
 
 
-class CodePooler(Pooler):
+class CodePooling(Pooling):
     """Each word's highest weight among the descriptors that are centred under a part."""
 
     def __init__(self, maps: Sequence[FeatureMap], words: int) -> None:
         self.maps, self.words, self.sorted = maps, words, None
-        if not maps[0].values.is_cpu:
-            from detect.arpool.sparse_triton import SortedCodes  # Triton comes only with CUDA.
+        if has_triton(maps[0].values.device):
+            from detect.arpool.sparse_triton import SortedCodes
 
             self.sorted = SortedCodes(maps, words)
 
@@ -64,8 +68,18 @@ class CodePooler(Pooler):
         frames = to_own_cells(enlarge(boxes, REACH), self.maps)
         if self.sorted:
             return self.sorted.rows(frames, layouts)
-        (codes,) = self.maps
-        return [max_pool(codes, self.words, *pair) for pair in zip(frames[:, 0], layouts)]
+        maps = [codes.to("cpu") for codes in self.maps]
+
+        def rows(own: Tensor, layout: Tensor) -> Tensor:
+            return stack([max_pool(m, self.words, some, layout) for m, some in zip(maps, own)])
+
+        sparse, dtype = (
+            list(map(rows, frames.cpu(), layouts.cpu())),
+            profile(boxes.device).row_dtype,
+        )
+        if dtype == torch.float32:
+            return sparse
+        return torch.stack([own.to(boxes.device).to_dense().to(dtype) for own in sparse])
 
     def scores(self, boxes: Tensor, layouts: Tensor, models: Linear) -> Tensor:
         if not self.sorted:
@@ -80,7 +94,7 @@ def snap(boxes: Tensor) -> Tensor:
     return around((centres(boxes) / size * 3).round() * size / 3, size)
 
 
-class Fc7Pooler(Pooler):
+class Fc7Pooling(Pooling):
     """The fc7 of each part's box. It runs once for each distinct box of a call."""
 
     def __init__(self, scenes: Sequence[Scene], fc7: Fc7) -> None:
@@ -110,7 +124,7 @@ class Fc7Pooler(Pooler):
             0, which, torch.arange(len(keys), device=keys.device)
         )
         described = self._describe(wanted[first], images[first]) if len(first) else []
-        dtype = row_dtype(boxes.device)
+        dtype = profile(boxes.device).row_dtype
         table = [
             boxes.new_zeros(1, 4096, dtype=dtype),
             *(F.normalize(v).to(dtype) for v in described),
@@ -135,42 +149,71 @@ class Fc7Pooler(Pooler):
         return torch.cat(terms).sum(1) * scales[..., 0] + models.bias[:, None]
 
 
-def map_pooler(scenes: Sequence[Scene], extractor: int = 0) -> Pooler:
-    """Pools the maps themselves. That is cheap enough for matching and for box regression."""
-    features = scenes[0].extractors[extractor]
-    maps = [scene.pyramid(extractor)[0] for scene in scenes]
-    return (
-        CodePooler(maps, int(features.words)) if isinstance(features, Sift) else AveragePooler(maps)
-    )
+class Pooler(Part):
+    """How the features under a part become a vector. A subclass needs only `forward`."""
+
+    needs: ClassVar[str] = "map"
+    """One of what an extractor `provides`."""
+
+    def forward(self, scenes: Sequence[Scene], extractor: int = 0) -> Pooling:
+        raise NotImplementedError
+
+    def coarse(self) -> "Pooler":
+        """The pooler for matching and box regression, which take many more boxes."""
+        return self
 
 
-class Poolers:
-    """The poolers of some scenes, each made when it is first needed."""
+class Averages(Pooler, kind="averages"):
+    def forward(self, scenes: Sequence[Scene], extractor: int = 0) -> Pooling:
+        return AveragePooling([scene.pyramid(extractor)[0] for scene in scenes])
 
-    def __init__(self, scenes: Sequence[Scene]) -> None:
-        self.scenes, self.extractors = scenes, scenes[0].extractors
+
+class Codes(Pooler, kind="codes"):
+    needs = "codes"
+
+    def forward(self, scenes: Sequence[Scene], extractor: int = 0) -> Pooling:
+        words = len(cast(Sift, scenes[0].extractors[extractor]).codebook)
+        return CodePooling([scene.pyramid(extractor)[0] for scene in scenes], words)
+
+
+class Fc7Boxes(Pooler, kind="fc7_boxes"):
+    needs = "fc7"
+
+    def forward(self, scenes: Sequence[Scene], extractor: int = 0) -> Pooling:
+        return Fc7Pooling(scenes, cast(Fc7, scenes[0].extractors[extractor]))
+
+    def coarse(self) -> Pooler:
+        return Averages()
+
+
+class Poolings:
+    """The poolings of some scenes, each made when it is first needed."""
+
+    def __init__(self, scenes: Sequence[Scene], pooler: Pooler, matcher: Pooler) -> None:
+        self.scenes, self.pooler, self.matcher = scenes, pooler, matcher
 
     @cached_property
-    def map(self) -> Pooler:
-        return map_pooler(self.scenes)
+    def parts(self) -> Pooling:
+        return self.pooler(self.scenes)
 
     @cached_property
-    def parts(self) -> Pooler:
-        features = self.extractors[0]
-        return Fc7Pooler(self.scenes, features) if isinstance(features, Fc7) else self.map
+    def coarse(self) -> Pooling:
+        coarse = self.pooler.coarse()
+        return self.parts if coarse is self.pooler else coarse(self.scenes)
 
     @cached_property
-    def matching(self) -> Pooler:
-        return map_pooler(self.scenes, -1) if len(self.extractors) > 1 else self.map
+    def matching(self) -> Pooling:
+        """Matching has the last extractor to itself, if there are two."""
+        return self.matcher(self.scenes, -1) if len(self.scenes[0].extractors) > 1 else self.coarse
 
 
-def pool(pooler: Pooler, boxes: Tensor, layout: Tensor) -> Tensor:
+def pool(pooling: Pooling, boxes: Tensor, layout: Tensor) -> Tensor:
     """(N, D) rows of (N, 4) boxes under one of the fixed layouts."""
-    return pooler(boxes[None], sent(layout, boxes.device))[0]
+    return pooling(boxes[None], sent(layout, boxes.device))[0]
 
 
 def pool_each(
-    scenes: Iterable[Scene], boxes: list[Tensor], layout: Tensor, extractor: int = 0
+    pooler: Pooler, scenes: Iterable[Scene], boxes: list[Tensor], layout: Tensor, extractor: int = 0
 ) -> Tensor:
     """The rows of each scene's own (n, 4) boxes, one scene after another."""
     pieces, rest, device = [], iter(scenes), boxes[0].device
@@ -178,7 +221,7 @@ def pool_each(
     for start in range(0, len(boxes), step):
         some = boxes[start : start + step]
         padded = pad_sequence(some, batch_first=True)
-        rows = pool(map_pooler(list(islice(rest, step)), extractor), padded.flatten(0, 1), layout)
+        rows = pool(pooler(list(islice(rest, step)), extractor), padded.flatten(0, 1), layout)
         real = [padded.shape[1] * i + n for i, own in enumerate(some) for n in range(len(own))]
         pieces.append(rows if len(real) == len(rows) else rows[send(real, device)])
     return stack(pieces)

@@ -29,6 +29,8 @@ def score(rows: Rows, models: Linear) -> Tensor:
 
 def stack(pieces: list[Tensor]) -> Tensor:
     """Join dense or CSR matrices, one below the other."""
+    if len(pieces) == 1:
+        return pieces[0]
     if not pieces[0].is_sparse_csr:
         return torch.cat(pieces)
     return _csr(

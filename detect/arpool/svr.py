@@ -8,10 +8,11 @@ from torch.nn.utils.rnn import pad_sequence
 
 from detect.arpool.exemplars import Exemplars
 from detect.arpool.matching import Matches, Samples
-from detect.arpool.pooling import Poolers
+from detect.arpool.pooling import Pooler, Poolings, images_at_once
 from detect.arpool.rows import RowStore, score
 from detect.boxes import mirror
 from detect.devices import send
+from detect.hashing import generator, sample
 from detect.linear import Linear, fit_svr
 from detect.training.examples import TrainingSet
 from detect.training.stages import Stage
@@ -24,40 +25,62 @@ FIRST_TOLERANCE, TOLERANCE = 0.25, 0.04
 """Relative duality gaps. The first SVRs only choose the hard negatives."""
 
 
+def positive_images(data: TrainingSet, label: int, matches_each: int) -> list[int]:
+    """The images with a class, or a random share of them that gives enough matches."""
+    images, most = data.images_with(label), MOST_MATCHES // matches_each + 1
+    return [images[i] for i in sample(len(images), most, generator(data.seed, label)).tolist()]
+
+
 @dataclass(frozen=True)
-class SvrTrainer:
-    """Each row is stored with its IoU, its weight, and its weight for the probe."""
+class SvrTask:
+    """All that the SVRs depend on."""
 
     data: TrainingSet
-    matches: Stage[Matches]
     exemplars: Exemplars
-    label: int
-    group: slice
-    """The exemplars to train, all of that class."""
+    matches: Stage[Matches]
+    images: list[list[int]]
+    """Each class's positive images."""
+    pooler: Pooler
+    matcher: Pooler
     C: float
     epsilon: float
     mirror: bool
     likeness: float
-    step: int
-    """Images that are pooled at once."""
 
-    def train(self, positive_images: list[int], negative_images: list[int]) -> Linear:
-        """Each SVR after one round of hard negatives, and then the same without held-out images."""
+
+def train_svrs(group: list[int], task: SvrTask) -> list[tuple[Linear, Linear]]:
+    """The SVR of each of some exemplars of one class, and its twin without held-out images."""
+    label = int(task.exemplars.labels[group[0]])
+    svrs = _Trainer(task, label, slice(group[0], group[-1] + 1)).train()
+    return [(svrs[2 * row], svrs[2 * row + 1]) for row in range(len(group))]
+
+
+class _Trainer:
+    """Each row is stored with its IoU, its weight, and its weight for the validation model."""
+
+    def __init__(self, task: SvrTask, label: int, group: slice) -> None:
+        self.task, self.label, self.group = task, label, group
+        self.data, self.exemplars, self.matches = task.data, task.exemplars, task.matches
+
+    def train(self) -> Linear:
+        """Fit to the matches, add one round of hard negatives, and fit again."""
+        positive_images = self.task.images[self.label]
         views = [(index, False) for index in positive_images]
-        views += [(index, True) for index in positive_images if self.mirror]
+        views += [(index, True) for index in positive_images if self.task.mirror]
         samples = [self._samples(*view) for view in views]
         store = RowStore(sum(len(own.ious) for own in samples) + MOST_HARD_NEGATIVES)
-        step = self.step
+        width = self.exemplars.layouts.shape[1] * max(4096, self.exemplars.appearance.shape[1])
+        step = images_at_once(self.data.device, samples[0].ious.numel() * width)
         for start in range(0, len(views), step):
             self._add_positives(store, views[start : start + step], samples[start : start + step])
 
-        first, limits = self._solve(store, probe=False), store.counts + MOST_HARD_NEGATIVES
-        images = negative_images[:MOST_NEGATIVE_IMAGES]
+        first, limits = self._solve(store, validation=False), store.counts + MOST_HARD_NEGATIVES
+        images = self.data.background_images(self.label)[:MOST_NEGATIVE_IMAGES]
         for start in range(0, len(images), step):
             self._add_hard_negatives(store, images[start : start + step], first, limits)
             if (store.counts == limits).all():
                 break
-        return self._solve(store, probe=True)
+        return self._solve(store, validation=True)
 
     def _samples(self, index: int, mirrored: bool) -> Samples:
         """The matches in an image that shows the class or, mirrored, the better half of them."""
@@ -71,8 +94,9 @@ class SvrTrainer:
         self, store: RowStore, views: list[tuple[int, bool]], samples: list[Samples]
     ) -> None:
         images = [index for index, _ in views]
-        scenes = [self.data.scene(index) for index in images]
-        poolers = Poolers([s.mirrored() if flip else s for s, (_, flip) in zip(scenes, views)])
+        scenes = [self.data.scenes[index] for index in images]
+        shown = [s.mirrored() if flip else s for s, (_, flip) in zip(scenes, views)]
+        poolings = Poolings(shown, self.task.pooler, self.task.matcher)
         widths = send([s.size[1] * flip for s, (_, flip) in zip(scenes, views)], self.data.device)
 
         def seen(boxes: Tensor) -> Tensor:
@@ -85,26 +109,26 @@ class SvrTrainer:
             for field in zip(*(vars(own).values() for own in samples))
         )
         weights = torch.ones_like(ious)
-        if self.likeness:
+        if self.task.likeness:
             objects = pad_sequence([self.data.truth(i).boxes for i in images], batch_first=True)
-            alike = self.exemplars.likeness(poolers, seen(objects), self.group)
+            alike = self.exemplars.likeness(poolings.matching, seen(objects), self.group)
             alike = (alike / self.exemplars.spreads[self.group, None]).clamp(-2, 2)
             alike = alike.unflatten(1, objects.shape[:2]).gather(2, owners).where(ious > 0.3, 0)
-            weights = (self.likeness * alike).exp()
-        rows = poolers.parts(seen(boxes), self.exemplars.layouts[self.group])
+            weights = (self.task.likeness * alike).exp()
+        rows = poolings.parts(seen(boxes), self.exemplars.layouts[self.group])
         store.add(rows, self._values(images, ious, weights), sure.flatten(1), store.capacity)
 
     def _add_hard_negatives(
         self, store: RowStore, images: list[int], svrs: Linear, limits: Tensor
     ) -> None:
         """The matches off all objects that score above 0.3. Their target is 0."""
-        scenes = [self.data.scene(index) for index in images]
+        scenes = [self.data.scenes[index] for index in images]
         proposals = pad_sequence([scene.regions().boxes for scene in scenes], batch_first=True)
         if not proposals.shape[1]:
             return
         chosen = torch.stack([self.matches[i].outside[self.group] for i in images], 1).long()
         boxes = proposals[torch.arange(len(images), device=chosen.device)[:, None], chosen]
-        rows = Poolers(scenes).parts(boxes.flatten(1, 2), self.exemplars.layouts[self.group])
+        rows = self.task.pooler(scenes)(boxes.flatten(1, 2), self.exemplars.layouts[self.group])
         hard = (score(rows, svrs) > HARD_SCORE) & (chosen >= 0).flatten(1)
         zeros = boxes.new_zeros(chosen.shape)
         store.add(rows, self._values(images, zeros, zeros + 1), hard, limits)
@@ -114,11 +138,11 @@ class SvrTrainer:
         seen = send([index not in self.data.held_out for index in images], ious.device)
         return torch.stack([ious, weights, weights * seen[:, None]], 3).flatten(1, 2)
 
-    def _solve(self, store: RowStore, probe: bool) -> Linear:
+    def _solve(self, store: RowStore, validation: bool) -> Linear:
         rows, values = store.contents()
         ious, costs = (
             [own[:, 0] for own in values],
-            [self.C * own[:, 1 : 2 + probe] for own in values],
+            [self.task.C * own[:, 1 : 2 + validation] for own in values],
         )
-        tolerance = TOLERANCE if probe else FIRST_TOLERANCE
-        return fit_svr(rows, ious, costs, self.epsilon, tolerance=tolerance)
+        tolerance = TOLERANCE if validation else FIRST_TOLERANCE
+        return fit_svr(rows, ious, costs, self.task.epsilon, tolerance=tolerance)

@@ -1,6 +1,6 @@
 """What a detection inherits from its exemplar: mask, parts and keypoints."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Self
 
 import torch
@@ -10,7 +10,7 @@ from torch import Tensor
 
 from detect.arpool.parts import over_box
 from detect.boxes import place, sides
-from detect.records import Record
+from detect.parts import Part
 from detect.structures import Detections, Sample
 
 PICTURE_PX = 96
@@ -21,8 +21,7 @@ def union(parts: Tensor) -> Tensor:
     return parts.any(0) | ~parts.any()
 
 
-@dataclass(frozen=True, eq=False)
-class Portraits(Record):
+class Shapes(Part, kind="shapes"):
     """E exemplars, each relative to its own box."""
 
     parts: Tensor
@@ -31,12 +30,14 @@ class Portraits(Record):
     """(E, S, S) bool: the labelled mask, or else the union of the parts."""
     keypoints: Tensor
     """(E, K, 3) with x and y in fractions of the box."""
-    pictures: list[Tensor]
-    """(3, h, w) uint8 thumbnails."""
+    thumbnails: Tensor
+    """(E, 3, 96, 96) uint8, padded below and to the right."""
+    sizes: Tensor
+    """(E, 2) each thumbnail's own height and width."""
 
     @classmethod
     def of(cls, image: Sample, number: int, parts: Tensor, pixels: Tensor) -> Self:
-        """The portrait of one object, from its (L, S, S) parts and the pixels of its box."""
+        """The shape of one object, from its (L, S, S) parts and the pixels of its box."""
         box, labelled = image.boxes[number], image.masks[number]
         mask = union(parts).cpu()
         if labelled is not None:
@@ -45,7 +46,13 @@ class Portraits(Record):
         keypoints = torch.cat([(points - box[:2]) / sides(box), visible], 1)
         size = [max(1, side * PICTURE_PX // max(pixels.shape[1:])) for side in pixels.shape[1:]]
         picture = F.interpolate(pixels[None].cpu(), size, mode="bilinear", antialias=True)[0]
-        return cls(parts[None].cpu(), mask[None], keypoints[None], [picture])
+        padded = F.pad(picture, (0, PICTURE_PX - size[1], 0, PICTURE_PX - size[0]))
+        fields = parts.cpu(), mask, keypoints, padded, torch.tensor(size)
+        return cls(*(field[None] for field in fields))
+
+    def thumbnail(self, exemplar: int) -> Tensor:
+        height, width = self.sizes[exemplar].tolist()
+        return self.thumbnails[exemplar, :, :height, :width]
 
     def transfer(self, found: Detections) -> Detections:
         """Fit the mask and the keypoints of each detection's exemplar to its box."""

@@ -4,6 +4,7 @@ Heavy imports wait inside the functions, so that `--help` and a mistyped key ans
 """
 
 import argparse
+import importlib
 import inspect
 import os
 import sys
@@ -22,17 +23,20 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from detect.cli.help import show_help
-from detect.cli.settings import check_keys, explain, quote_paths
+from detect.cli.settings import CONF, check_keys, explain, quote_paths
 from detect.errors import InputError, check_count, check_flag, check_number
 from detect.runs import process, ranks
 from detect.runs.process import reuse_freed_memory, stop_at_once
 
 if TYPE_CHECKING:
     from detect.runs.folder import RunFolder
-    from detect.training.stages import StagedModule
+    from detect.training.method import Method
+    from detect.training.stages import Runner
 
 Config = dict[str, Any]
 STAGE_KEYS = "run_dir", "cache_dir", "cache_gb", "seed", "data", "trainer", "logger"
+MODEL_KEYS = "model", "weights", "proposals", "imports"
+PARTS = "features", "proposals", "pooler"
 
 
 def default_cache() -> str:
@@ -73,9 +77,10 @@ def _folder(config: Config, **options: Any) -> "RunFolder":
 
 
 @contextmanager
-def _attach(module: "StagedModule", config: Config) -> Iterator[None]:
-    """Within the block, the module has its trainer, its other ranks and its lease on the cache."""
+def _runner(config: Config) -> Iterator["Runner"]:
+    """Within the block, the runner has its trainer, its other ranks and its lease on the cache."""
     from detect.runs.trainers import make_trainer
+    from detect.training.stages import Runner
     from detect.training.trimming import Lease
 
     check_count("seed", config["seed"], 0)
@@ -90,45 +95,62 @@ def _attach(module: "StagedModule", config: Config) -> Iterator[None]:
     lease = Lease(_path(config, "cache_dir"), config["cache_gb"], keep=in_sweep)
     process.stop_message = "Stopped. The same command continues from the cache."
     with ranks.starting(trainer):
-        module.attach(trainer, lease.root, config["seed"])
+        runner = Runner(trainer, lease.root, config["seed"])
     with ExitStack() as stack:
         if trainer.is_global_zero:
-            module.lease = stack.enter_context(lease)
-        yield
+            runner.lease = stack.enter_context(lease)
+        yield runner
+
+
+def compose(*settings: str) -> Config:
+    """The config that `train.py` would have with these settings, without its logger."""
+    with hydra.initialize_config_dir(str(CONF), version_base="1.3"):
+        composed = hydra.compose("train", [*settings, "~logger"])
+    return OmegaConf.to_container(composed, resolve=True)  # type: ignore[return-value]
+
+
+def build_method(config: Config) -> "Method":
+    return build(config, "method", **{key: build(config, key) for key in PARTS})
+
+
+def _import_parts(modules: object) -> None:
+    """Import the modules that define a model's own parts."""
+    for module in modules if isinstance(modules, list) else [modules]:
+        try:
+            importlib.import_module(str(module))
+        except ModuleNotFoundError as error:
+            raise InputError(f"imports: {error}") from error
 
 
 def train(config: Config) -> None:
-    check_keys(config, (*STAGE_KEYS, "method", "features"))
+    check_keys(config, (*STAGE_KEYS, "method", *PARTS))
     from detect.runs import scoring
 
-    method, data = (
-        build(config, "method", features=build(config, "features")),
-        build(config, "data"),
-    )
-    with _attach(method, config):
-        scoring.train(method, data, _folder(config))
+    method, data = build_method(config), build(config, "data")
+    with _runner(config) as runner:
+        scoring.train(runner, method, data, _folder(config))
 
 
 def evaluate(config: Config) -> None:
-    check_keys(config, (*STAGE_KEYS, "model", "detections", "weights"))
+    check_keys(config, (*STAGE_KEYS, *MODEL_KEYS, "detections"))
     if (config["model"] is None) == (config["detections"] is None):
         raise InputError("give either model=RUN/model.ckpt or detections=FILE.json")
+    from detect.api import load
     from detect.runs import scoring
-    from detect.training.passes import Passes
 
-    passes, data = Passes(), build(config, "data")
-    with _attach(passes, config):
+    _import_parts(config["imports"])
+    data, files = build(config, "data"), (config["weights"], config["proposals"]["path"])
+    with _runner(config) as runner:
         if config["model"] is None:
-            scoring.evaluate_file(passes, _path(config, "detections"), data, _folder(config))
+            scoring.evaluate_file(runner, _path(config, "detections"), data, _folder(config))
         else:
-            scoring.evaluate_model(
-                passes, _path(config, "model"), config["weights"], data, _folder(config)
-            )
+            model = load(_path(config, "model"), runner.root_device, *files)
+            scoring.evaluate_model(runner, model.detector, data, _folder(config))
 
 
 def predict(config: Config) -> None:
     flags = {key: config[key] for key in ("pictures", "explain", "exif")}
-    check_keys(config, ("run_dir", "model", "source", "threshold", "device", "weights", *flags))
+    check_keys(config, ("run_dir", "source", "threshold", "device", *MODEL_KEYS, *flags))
     for key, value in flags.items():
         check_flag(key, value)
     check_number("threshold", config["threshold"], -float("inf"), float("inf"), auto=True)
@@ -142,7 +164,8 @@ def predict(config: Config) -> None:
     from detect.runs.folder import PREDICTION
 
     files = find_images(source)
-    model = load(path, config["device"], config["weights"])
+    _import_parts(config["imports"])
+    model = load(path, config["device"], config["weights"], config["proposals"]["path"])
     folder = _folder(config | {"source": str(source)}, results=PREDICTION)
     predicting.predict(model, files, folder, threshold, source=source, **flags)
 
@@ -176,6 +199,7 @@ def _reporting() -> Iterator[None]:
 
 def run(command: Callable[[Config], None], config: DictConfig) -> None:
     """Run one job. A launcher may call this in a process of its own."""
+    sys.path.append(str(Path.cwd()))  # For the user's own parts.
     reuse_freed_memory()
     stop_at_once()
     with _reporting():

@@ -89,6 +89,11 @@ class DetectionData(LightningDataModule):
         """False for VOC2010's test split, whose labels are not public."""
         return (self.format, self.test) != ("voc2010", "test")
 
+    @property
+    def test_is_drawn(self) -> bool:
+        """Whether the test images were held out at random, and not named by anyone."""
+        return self._plan.splits.is_drawn
+
     @cached_property
     def train_set(self) -> Dataset:
         self._fetch(self.train or "trainval", self._test_source)

@@ -26,6 +26,8 @@ class Splits:
     train: list[Entry]
     test: list[Entry]
     warnings: list[str] = field(default_factory=list)
+    is_drawn: bool = False
+    """Whether the test images were held out at random."""
 
 
 def labelled(catalog: Catalog, split: str) -> list[Entry]:
@@ -43,7 +45,7 @@ def choose_splits(
 
     def divide(entries: list[Entry], *warnings: str) -> Splits:
         held = _draw(entries, _groups(catalog, entries, exif), holdout, seed)
-        return Splits(_without(entries, held), held, list(warnings))
+        return Splits(_without(entries, held), held, list(warnings), is_drawn=True)
 
     def remainder(pool: list[Entry], taken: list[Entry]) -> tuple[list[Entry], list[Entry]]:
         """What is left of `pool` without the images taken from it, and apart, their copies."""

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from detect.boxes import enlarge
-from detect.devices import chunk_size, product, row_dtype
+from detect.devices import chunk_size, has_triton, product, profile
 from detect.features.layouts import CELLS, REACH
 from detect.features.maps import FeatureMap, pad_and_stack, to_own_cells
 
@@ -19,20 +19,20 @@ def balance(parts: Tensor) -> Tensor:
     return (lengths * present.sum(-2, keepdim=True).sqrt()).reciprocal().where(present, 0)
 
 
-class MapPooler:
+class Averaging:
     """The direction of a dense map's average under a mask, weighting each cell by its area.
 
-    A CPU takes one map, and a GPU several. Each then owns an equal run of the N boxes.
+    Each of the maps owns an equal run of the N boxes.
     """
 
     def __init__(self, maps: Sequence[FeatureMap]) -> None:
         self.maps = maps
-        self._sums = (_ByCorners if maps[0].values.is_cpu else _ByProducts)(maps)
+        self._sums = (_ByProducts if has_triton(maps[0].values.device) else _ByCorners)(maps)
 
     def __call__(self, boxes: Tensor, layouts: Tensor) -> Tensor:
         """(E, N, P × C) unit rows of (E, N, 4) boxes under (E, P, 18, 18) layouts."""
         sums = self.sums(boxes, layouts)
-        rows = sums.new_empty(sums.shape, dtype=row_dtype(sums.device))
+        rows = sums.new_empty(sums.shape, dtype=profile(sums.device).row_dtype)
         return torch.mul(sums, balance(sums), out=rows).flatten(3).flatten(1, 2)
 
     def sums(self, boxes: Tensor, layouts: Tensor) -> Tensor:
@@ -47,7 +47,7 @@ class _ByProducts:
         self.values = pad_and_stack([one.values for one in maps], 8)
 
     def __call__(self, frames: Tensor, layouts: Tensor) -> Tensor:
-        from detect.features.averages_triton import cell_weights  # Triton comes only with CUDA.
+        from detect.features.averages_triton import cell_weights
 
         maps, rows, columns, channels = self.values.shape
         step = chunk_size(frames.device, maps * layouts.shape[:2].numel() * rows * columns, 2**24)
@@ -65,21 +65,25 @@ class _ByCorners:
     """
 
     def __init__(self, maps: Sequence[FeatureMap]) -> None:
-        (dense,) = maps
-        integral = F.pad(dense.values.float(), (0, 0, 1, 0, 1, 0)).cumsum_(0).cumsum_(1)
-        self.shape, self.integral = dense.values.shape, integral.flatten(0, 1)
+        padded = (F.pad(dense.values.float(), (0, 0, 1, 0, 1, 0)) for dense in maps)
+        self.integrals = [values.cumsum_(0).cumsum_(1) for values in padded]
 
     def __call__(self, frames: Tensor, layouts: Tensor) -> Tensor:
-        frames = frames[:, 0].transpose(0, 1)
+        sums = [self._sums(*pair, layouts) for pair in zip(self.integrals, frames.movedim(0, 2))]
+        return torch.stack(sums, 1) if len(sums) > 1 else sums[0][:, None]
+
+    @staticmethod
+    def _sums(integral: Tensor, frames: Tensor, layouts: Tensor) -> Tensor:
+        """(E, n, P, C) for (n, E, 4) frames on one map."""
         (count, exemplars), parts = frames.shape[:2], layouts.shape[1]
-        rows, columns, channels = self.shape
+        rows, columns, channels = integral[1:, 1:].shape
         signs = F.pad(layouts.float(), (1, 1, 1, 1)).diff(dim=2).diff(dim=3)
         exemplar, part, down, across = corners = signs.nonzero(as_tuple=True)
 
         def neighbours(axis: int, line: Tensor, cells: int) -> tuple[Tensor, Tensor]:
             """(N, corners) the grid line before each corner, and the way on to the next."""
             start, end = frames[..., axis, None], frames[..., axis + 2, None]
-            steps = torch.linspace(0, 1, CELLS + 1)
+            steps = torch.linspace(0, 1, CELLS + 1, device=frames.device)
             at = start.lerp(end, steps).clamp(0, cells).flatten(1)[:, exemplar * len(steps) + line]
             before = at.floor().clamp(max=cells - 1)
             return before.int(), at - before
@@ -92,9 +96,9 @@ class _ByCorners:
         lengths = 4 * (exemplar * parts + part).bincount(minlength=exemplars * parts).repeat(count)
         sums = F.embedding_bag(
             lookups.flatten(),
-            self.integral,
+            integral.flatten(0, 1),
             (lengths.cumsum(0) - lengths).int(),
             mode="sum",
             per_sample_weights=torch.stack(shares, 2).flatten(),
         )
-        return sums.view(count, exemplars, parts, channels).transpose(0, 1)[:, None]
+        return sums.view(count, exemplars, parts, channels).transpose(0, 1)

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -10,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torchvision.ops import roi_align
 
-from detect.devices import constant, fast_dtype, half_precision, row_dtype
+from detect.devices import constant, half_precision, profile
 from detect.errors import InputError, check_count, check_flag
 from detect.features.backbone import Backbone
 from detect.features.maps import FeatureMap, pad_and_stack, placement
@@ -24,7 +23,7 @@ def _fast_head(head: Any, rank: int) -> list[Tensor]:
     fc6 = head.fc1.weight.permute(0, 2, 3, 1).flatten(1)
     basis = top_directions(fc6.T, rank)
     tensors = basis.T @ fc6, basis, head.fc1.bias, head.fc2.weight.flatten(1), head.fc2.bias
-    return [tensor.to(fast_dtype(fc6.device)).contiguous() for tensor in tensors]
+    return [tensor.to(profile(fc6.device).fast_dtype).contiguous() for tensor in tensors]
 
 
 def _bilinear(boxes: Tensor, last: Tensor) -> tuple[Tensor, Tensor]:
@@ -42,9 +41,10 @@ def _bilinear(boxes: Tensor, last: Tensor) -> tuple[Tensor, Tensor]:
     return lookups, torch.stack([1 - onward, onward], 3) * on_map[..., None]
 
 
-@dataclass(frozen=True, eq=False)
-class Fc7(Backbone):
+class Fc7(Backbone, kind="fc7"):
     """The map is conv5, or with `dense` the output of fc6 and fc7 run as convolutions."""
+
+    provides = ("map", "pyramid", "fc7")
 
     name: str = "vgg16.tv_in1k"
     zoom: float = 1.0
@@ -58,16 +58,20 @@ class Fc7(Backbone):
         super().__post_init__()
         check_count("features.rank", self.rank)
         check_flag("features.warp", self.warp)
+        check_flag("features.dense", self.dense)
         if "vgg" not in self.name:
             raise InputError(f"features=fc7 needs a VGG; use features=timm for {self.name}")
 
     def _load(self, device: torch.device) -> tuple[Any, str]:
-        return load_network(self.name, self.weights, None, device)
+        return load_network(self.name, self.weights, None, False, device)
+
+    def _margin(self, device: torch.device) -> int:
+        return 0
 
     def stride(self, network: Any) -> int:
         return 32 if self.dense else 16
 
-    def forward(self, network: Any, pixels: Tensor) -> Tensor:
+    def run(self, network: Any, pixels: Tensor) -> Tensor:
         if not self.dense:
             return network.features[:-1](pixels).permute(0, 2, 3, 1)
         return network.pre_logits(F.pad(network.features(pixels), (3, 3, 3, 3))).permute(0, 2, 3, 1)
@@ -77,7 +81,7 @@ class Fc7(Backbone):
         device = conv5[0].values.device
         with loading:
             down, up, bias6, fc7, bias7 = _fast_head(self.network(device).pre_logits, self.rank)
-        values = pad_and_stack([one.values for one in conv5]).to(row_dtype(device))
+        values = pad_and_stack([one.values for one in conv5]).to(profile(device).row_dtype)
         # The network expects pool5, which is the maximum of 2×2 cells.
         values = F.max_pool2d(values.permute(0, 3, 1, 2), 2, 1, padding=1).permute(0, 2, 3, 1)
         cells, (origins, scales) = values.flatten(0, 2).contiguous(), placement(conv5)

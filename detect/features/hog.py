@@ -1,7 +1,7 @@
 """A pyramid of Felzenszwalb's 31 HOG channels and 2 Lab colour channels."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Self
 
 import torch
@@ -12,6 +12,7 @@ from torch import Tensor
 from detect.devices import constant
 from detect.errors import check_count, check_number
 from detect.features.maps import Extractor, FeatureMap
+from detect.scenes import MOST_PIXELS
 
 CELL_PX = 8
 MIRROR = (*range(9, -1, -1), *range(17, 9, -1), 18, *range(26, 18, -1), 29, 30, 27, 28, 31, 32)
@@ -85,9 +86,10 @@ def _shelve(sizes: list[tuple[int, int]]) -> tuple[list[tuple[int, int]], tuple[
     return corners, (height, width)
 
 
-@dataclass(frozen=True, eq=False)
-class Hog(Extractor):
+class Hog(Extractor, kind="hog"):
     """Levels from `upsample` times the image's size down to about 8 cells across."""
+
+    provides = ("pyramid",)
 
     levels_per_octave: int = 4
     test_levels_per_octave: int = 4
@@ -97,6 +99,13 @@ class Hog(Extractor):
         check_count("features.levels_per_octave", self.levels_per_octave)
         check_count("features.test_levels_per_octave", self.test_levels_per_octave)
         check_number("features.upsample", self.upsample, 0.25, 4, auto=True)
+
+    def adapt(self, object_px: float, pixels: int, device: torch.device) -> Self:
+        """Upsample up to twice, in half octaves, until small objects span 64 px."""
+        if self.upsample != "auto":
+            return self
+        upsample = 2 ** (min(max(math.ceil(2 * math.log2(64 / object_px)), 0), 2) / 2)
+        return replace(self, upsample=min(upsample, math.sqrt(MOST_PIXELS / pixels)))
 
     def for_testing(self) -> Self:
         return replace(self, levels_per_octave=self.test_levels_per_octave)

@@ -2,13 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import TYPE_CHECKING, ClassVar, Self
 
 import torch
 from torch import Tensor
 
 from detect.devices import constant
+from detect.errors import InputError
+from detect.parts import Part
 from detect.records import Record
+
+if TYPE_CHECKING:
+    from detect.scenes import Scene
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,16 +63,28 @@ def pad_and_stack(grids: Sequence[Tensor], multiple: int = 1) -> Tensor:
     return stacked
 
 
-class Extractor(Record):
-    """Settings that turn images into feature maps."""
+class Extractor(Part):
+    """Turns images into feature maps. A subclass needs only `extract`."""
 
-    def __call__(self, images: Sequence[Tensor]) -> list[list[FeatureMap]]:
+    provides: ClassVar[tuple[str, ...]] = ("map", "pyramid")
+    """How poolers may read its output: as one dense `map`, a dense `pyramid`, or sparse `codes`."""
+    pretrained: ClassVar[bool] = False
+
+    @property
+    def title(self) -> str:
+        return self.kind.upper()
+
+    def forward(self, images: Sequence[Tensor]) -> list[list[FeatureMap]]:
         """Each image's pyramid, finest level first. Images of one size run as one batch."""
         pyramids: dict[int, list[FeatureMap]] = {}
         for size in {image.shape for image in images}:
             chosen = [index for index, image in enumerate(images) if image.shape == size]
             batch = torch.stack([images[index] for index in chosen]).float() / 255
             pyramids.update(zip(chosen, self.extract(batch)))
+        maps = [level.values for pyramid in pyramids.values() for level in pyramid]
+        finite = [values.isfinite().all() for values in maps if values.is_floating_point()]
+        if finite and not torch.stack(finite).all():
+            raise InputError(f"{self.title} gave features that are infinite or not numbers")
         return [pyramids[index] for index in range(len(images))]
 
     def extract(self, images: Tensor) -> list[list[FeatureMap]]:
@@ -77,6 +94,18 @@ class Extractor(Record):
     def mirror(self, level: FeatureMap) -> FeatureMap:
         """The map of the mirrored image. By default, channels are taken to be symmetric."""
         return replace(level, values=level.values.flip(1))
+
+    def adapt(self, object_px: float, pixels: int, device: torch.device) -> Self:
+        """Settle `auto` values, given the side of small objects and the most pixels of an image."""
+        return self
+
+    def fit(self, scenes: Sequence["Scene"], seed: int) -> Self:
+        """Learn from the training images, without their labels. The result is cached."""
+        return self
+
+    def open(self, weights: str | None, device: torch.device) -> Self:
+        """The extractor of a stored model, with its pretrained weights found and checked."""
+        return self
 
     def for_testing(self) -> Self:
         """The extractor that a trained model uses."""

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Self
 
 import torch
@@ -14,19 +14,30 @@ from torch import Tensor
 from detect.errors import InputError, check_count
 from detect.features.llc import encode, kmeans
 from detect.features.maps import Extractor, FeatureMap
+from detect.hashing import generator, sample
+from detect.parts import learned
+from detect.scenes import Scene
 
 MIRROR = torch.arange(128).view(4, 4, 8).flip(1)[..., (4 - torch.arange(8)) % 8].flatten()
 """The permutation that gives the descriptor of the mirrored patch."""
 MIN_CONTRAST = 0.002
 """A descriptor is zero where the mean gradient, in grey levels of 0 to 1 a pixel, is below this."""
+POINTS_AT_ONCE = 128
+"""Along a side. It keeps memory linear in the length of a long image."""
 
 
-def _bin_weights(pixels: int, points: int, bin_px: int, like: Tensor) -> Tensor:
-    """(points × 4, pixels) share of each pixel in each of the four bins around each grid point."""
-    centres = (torch.arange(points, device=like.device) + 0.5) * (pixels / points)
-    bins = (centres[:, None] + (torch.arange(4, device=like.device) - 1.5) * bin_px).flatten()
-    distance = (torch.arange(pixels, device=like.device) + 0.5 - bins[:, None]).abs()
-    return (1 - distance / bin_px).clamp_(min=0)
+def _into_bins(votes: Tensor, points: int, bin_px: int) -> Tensor:
+    """Share the pixels of the last axis among the four bins around each of so many points."""
+    pixels, pieces = votes.shape[-1], []
+    centres = (torch.arange(points, device=votes.device) + 0.5) * (pixels / points)
+    bins = centres[:, None] + (torch.arange(4, device=votes.device) - 1.5) * bin_px
+    for first in range(0, points, POINTS_AT_ONCE):
+        low = max(0, first * pixels // points - 3 * bin_px)
+        high = min(pixels, (first + POINTS_AT_ONCE) * pixels // points + 3 * bin_px)
+        places = torch.arange(low, high, device=votes.device)[:, None] + 0.5
+        distance = (places - bins[first : first + POINTS_AT_ONCE].flatten()).abs()
+        pieces.append(votes[..., low:high] @ (1 - distance / bin_px).clamp_(min=0))
+    return torch.cat(pieces, -1)
 
 
 def dense_sift(grey: Tensor, step_px: int, bin_px: int) -> Tensor:
@@ -49,28 +60,27 @@ def dense_sift(grey: Tensor, step_px: int, bin_px: int) -> Tensor:
     votes.scatter_(1, lower & 7, magnitude - upper_share).scatter_(1, (lower + 1) & 7, upper_share)
 
     rows, columns = (max(1, round(side / step_px)) for side in grey.shape[2:])
-    down = _bin_weights(grey.shape[2], rows, bin_px, grey)
-    across = _bin_weights(grey.shape[3], columns, bin_px, grey)
-    histograms = (down @ votes @ across.T).view(-1, 8, rows, 4, columns, 4)
-    histograms = histograms.permute(0, 2, 4, 3, 5, 1).flatten(3)
+    histograms = _into_bins(_into_bins(votes, columns, bin_px).mT, rows, bin_px)
+    histograms = histograms.view(-1, 8, columns, 4, rows, 4).permute(0, 4, 2, 5, 3, 1).flatten(3)
     textured = histograms.sum(3, keepdim=True) >= MIN_CONTRAST * (4 * bin_px) ** 2
     clipped = F.normalize(histograms, dim=3).clamp_(max=0.2)
     return F.normalize(clipped, p=1, dim=3).sqrt_() * textured
 
 
-@dataclass(frozen=True, eq=False)
-class Sift(Extractor):
+class Sift(Extractor, kind="sift"):
     """A sparse map with `neighbours` words per bin size at each grid point.
 
     Words come in mirrored pairs, so that a map can be mirrored without coding it again.
     """
 
+    provides = ("codes",)
+
     step_px: int = 6
     bin_sizes_px: Sequence[int] = (4, 8)
     words: int | str = "auto"
     neighbours: int = 5
-    codebook: Tensor | None = None
-    """(V, 128), set by `with_codebook`."""
+    codebook: Tensor = learned()
+    """(V, 128)"""
 
     def __post_init__(self) -> None:
         check_count("features.step_px", self.step_px)
@@ -88,6 +98,20 @@ class Sift(Extractor):
         grey = rgb_to_grayscale(images)
         return torch.stack([dense_sift(grey, self.step_px, size) for size in self.bin_sizes_px], 3)
 
+    def fit(self, scenes: Sequence[Scene], seed: int) -> Self:
+        """Learn the codebook from about 40 descriptors a word, out of at most 200 images."""
+        random, words = generator(seed, "codebook"), self.words
+        if isinstance(words, str):
+            pixels = sum(math.prod(scene.size) for scene in scenes)
+            words = 2 * min(2048, max(8, int(pixels**0.5) // 4))
+        chosen, pool = sample(len(scenes), 200, random).tolist(), []
+        for index in chosen:
+            descriptors = self.describe(scenes[index].image()[None] / 255).flatten(0, 3)
+            textured = descriptors[descriptors.any(1)]
+            pool.append(textured[sample(len(textured), 40 * words // len(chosen) + 1, random)])
+        points = torch.cat(pool)
+        return self.with_codebook(points[sample(len(points), len(points), random)], words)
+
     def with_codebook(self, descriptors: Tensor, words: int) -> Self:
         """Learn `words` words from (n, 128) descriptors in random order."""
         if len(descriptors) < words:
@@ -100,7 +124,6 @@ class Sift(Extractor):
         return replace(self, words=words, codebook=kmeans(descriptors, pairs, 8, mirror))
 
     def extract(self, images: Tensor) -> list[list[FeatureMap]]:
-        assert self.codebook is not None
         descriptors = self.describe(images)
         textured = (descriptors.amax(4) > 0).nonzero(as_tuple=True)
         words = images.new_zeros(*descriptors.shape[:4], self.neighbours, dtype=torch.int16)

@@ -50,7 +50,7 @@ class _Solver:
         self.rows, *rest = (field if field.ndim == 3 else field[None] for field in fields)
         self.targets, self.low, self.high = (field.float().contiguous() for field in rest)
         self.epsilon = epsilon
-        # Neighbouring rows are alike, so a block takes every so-manyth.
+        # Neighbouring rows are alike, so the blocks are interleaved.
         count = math.ceil(self.rows.shape[1] / BLOCK_ROWS)
         self.blocks = [self.rows[:, first::count] for first in range(count)]
         self.grams = [product(block, block.mT).add_(1) for block in self.blocks]
@@ -96,7 +96,7 @@ class _Solver:
 
     def _epoch(self, unsolved: Tensor, random: torch.Generator) -> tuple[Tensor, Tensor]:
         """Visit each block once. Returns the mean w, and the rows' gaps as they were met."""
-        from detect.linear.blockwise_triton import descend  # Triton comes only with CUDA.
+        from detect.linear.blockwise_triton import descend
 
         before, count = self.alpha.clone(), len(self.blocks)
         mean = torch.zeros_like(self.v)

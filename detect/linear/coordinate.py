@@ -12,6 +12,7 @@ from torch import Tensor
 from detect.linear import kernels
 from detect.linear.dual import Problems, first_theta, warn_unsolved
 from detect.linear.model import Linear
+from detect.linear.rows import ByteRows
 from detect.records import concatenate
 
 MAX_ROUNDS = 200
@@ -52,9 +53,18 @@ def _solve_group(problems: Problems, epsilon: float, tolerance: float) -> Linear
     return Linear(w[:, :-1], w[:, -1])
 
 
-def _as_arrays(rows: Tensor) -> kernels.Rows:
-    """Views of the rows. Unsigned columns spare Numba its test for negative indices."""
-    rows = rows.detach()
+def _as_arrays(rows: Tensor | ByteRows) -> kernels.Rows:
+    """The rows on the host, in place if possible.
+
+    Unsigned columns spare Numba its test for negative indices.
+    """
+    if isinstance(rows, ByteRows):
+        values, cutoffs, gains, centres = (field.cpu().numpy() for field in vars(rows).values())
+        return values, cutoffs, gains, centres, np.empty(len(gains), np.float32)
+    if rows.dtype == torch.float16 and not rows.is_sparse_csr:  # Numba has no float16.
+        is_sparse = rows[:MEAN_SAMPLES].count_nonzero() < 0.3 * rows[:MEAN_SAMPLES].numel()
+        rows = rows.to_sparse_csr() if is_sparse else rows
+    rows = rows.detach().cpu().float()
     if not rows.is_sparse_csr:
         return rows.numpy()
     columns = rows.col_indices().numpy()
@@ -71,7 +81,7 @@ def _mean_direction(rows: kernels.Rows, count: int, features: int) -> np.ndarray
 
 def _start(problems: Problems, epsilon: float, rows: kernels.Rows, u: np.ndarray) -> kernels.State:
     targets, low, high = (
-        np.ascontiguousarray(field.numpy())
+        np.ascontiguousarray(field.cpu().numpy())
         for field in (problems.targets, problems.low, problems.high)
     )
     size, count = targets.shape

@@ -24,19 +24,22 @@ from typing import Any, Self
 
 from torch import Tensor
 
+from detect.linear.rows import ByteRows
+
 
 @dataclass(frozen=True)
 class Problems:
     """K problems on the same rows, or a batch of G such sets on dense rows."""
 
-    rows: Tensor  # ([G,] n, D) dense or CSR, without the constant
+    rows: Tensor | ByteRows  # ([G,] n, D) dense or CSR, without the constant
     targets: Tensor  # ([G,] K, n) float64, like low and high
     low: Tensor
     high: Tensor
 
     def unbatched(self) -> list[Self]:
-        fields = self.rows, self.targets, self.low, self.high
-        return [self] if self.rows.ndim == 2 else [type(self)(*one) for one in zip(*fields)]
+        if isinstance(self.rows, ByteRows) or self.rows.ndim == 2:
+            return [self]
+        return [type(self)(*one) for one in zip(self.rows, self.targets, self.low, self.high)]
 
     def split(self, parts: int) -> list[Self]:
         """At most `parts` groups of nearly equal size, in order."""

@@ -17,8 +17,8 @@ register_jitable(row_gap)
 OVER_RELAXATION = 4 / 3  # any value below 2 still raises the dual at each step
 MAX_EPOCHS = 100  # between two exact gaps
 
-# An (n, D) array, or CSR as (starts, columns, values).
-Rows = np.ndarray | tuple[np.ndarray, np.ndarray, np.ndarray]
+# An (n, D) array, CSR as (starts, columns, values), or the fields of `ByteRows` and a spare row.
+Rows = np.ndarray | tuple[np.ndarray, ...]
 
 
 class State(NamedTuple):
@@ -43,13 +43,23 @@ def _row(rows: Rows, i: int) -> Any:
     raise NotImplementedError("only for compiled code")
 
 
-@overload(_row)
+@overload(_row, jit_options={"fastmath": True})
 def _row_by_layout(rows, i) -> Callable[..., Any]:  # type: ignore[no-untyped-def]
     def sparse(rows, i):  # type: ignore[no-untyped-def]
         starts, columns, values = rows
         return values[starts[i] : starts[i + 1]], columns[starts[i] : starts[i + 1]]
 
-    return sparse if isinstance(rows, numba.types.BaseTuple) else lambda rows, i: (rows[i], None)
+    def scaled(rows, i):  # type: ignore[no-untyped-def]
+        values, cutoffs, gains, centres, out = rows
+        row = values[i]
+        for j in range(len(out)):
+            above = np.float32(row[j]) - np.float32(cutoffs[j])
+            out[j] = max(above, np.float32(0)) * gains[j] - centres[j]
+        return out, None
+
+    if not isinstance(rows, numba.types.BaseTuple):
+        return lambda rows, i: (rows[i], None)
+    return sparse if len(rows) == 3 else scaled
 
 
 @kernel
@@ -146,10 +156,15 @@ def sweep(
     """
     epsilon, along, across, targets, lows, highs, alphas, active, v, theta, shift, margin = state
     gaps, moves, steps = np.zeros(len(chosen)), np.zeros(len(chosen)), np.zeros(len(chosen))
+    wanted = np.empty(len(chosen), np.bool_)
     for i in order:
+        for k in range(len(chosen)):
+            wanted[k] = chosen[k] and (active[k, i] if learn else lows[k, i] < highs[k, i])
+        if not wanted.any():
+            continue
         values, columns = _row(rows, i)
         for k in range(len(chosen)):
-            if not (chosen[k] and (active[k, i] if learn else lows[k, i] < highs[k, i])):
+            if not wanted[k]:
                 continue
             alpha, low, high = alphas[k, i], lows[k, i], highs[k, i]
             residual = targets[k, i] - _dot(values, columns, v[k]) - shift[k] * along[i]

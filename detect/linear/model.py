@@ -1,15 +1,12 @@
 """What every solver returns."""
 
-from dataclasses import dataclass
-
 from torch import Tensor
 
 from detect.devices import product
-from detect.records import Table
+from detect.parts import Part
 
 
-@dataclass(frozen=True)
-class Linear(Table):
+class Linear(Part, kind="linear"):
     """K affine functions of D features.
 
     Example:
@@ -20,6 +17,10 @@ class Linear(Table):
     weight: Tensor  # (K, D)
     bias: Tensor  # (K,)
 
-    def __call__(self, rows: Tensor) -> Tensor:
+    def __getitem__(self, index: int | slice | Tensor) -> "Linear":
+        rows = [index] if isinstance(index, int) else index
+        return Linear(self.weight[rows], self.bias[rows])
+
+    def forward(self, rows: Tensor) -> Tensor:
         """The (n, K) scores of (n, D) dense or CSR rows."""
         return product(rows, self.weight.T) + self.bias

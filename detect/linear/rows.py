@@ -1,22 +1,56 @@
 """Products of an (n, D) dense or CSR matrix that never hold a whole copy of it."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from detect.devices import chunk_size, row_dtype
+from detect.devices import chunk_size, profile
 
 BLOCK_ROWS = 1024
 BLOCK_VALUES = 2**25
 
 
-def check_rows(rows: Tensor, **per_row: Tensor) -> None:
+@dataclass(frozen=True)
+class ByteRows:
+    """The rows [values - cutoffs]₊ · gains - centres, at a quarter of their size as floats."""
+
+    values: Tensor
+    """(n, D) uint8"""
+    cutoffs: Tensor
+    """(D,) uint8"""
+    gains: Tensor
+    centres: Tensor
+
+    @property
+    def shape(self) -> torch.Size:
+        return self.values.shape
+
+    @property
+    def device(self) -> torch.device:
+        return self.values.device
+
+    def to_dense(self) -> Tensor:
+        rows = torch.empty_like(self.values, dtype=profile(self.device).row_dtype)
+        step = chunk_size(self.device, self.shape[1], 2**18)
+        for some, out in zip(self.values.split(step), rows.split(step)):
+            torch.addcmul(-self.centres, excess(some, self.cutoffs), self.gains, out=out)
+        return rows
+
+
+def excess(values: Tensor, cutoffs: Tensor) -> Tensor:
+    """How far each value is above its cutoff."""
+    return values.maximum(cutoffs).sub_(cutoffs)
+
+
+def check_rows(rows: Tensor | ByteRows, **per_row: Tensor) -> None:
     """Check a matrix or a batch, and that the named tensors are finite, alike and as long as it."""
-    if rows.ndim not in (2, 3) or rows.layout not in (torch.strided, torch.sparse_csr):
-        raise ValueError(f"rows must be (n, D), dense or CSR; got {rows.shape}, {rows.layout}")
-    if rows.dtype not in (torch.float32, row_dtype(rows.device)):
-        raise ValueError(f"rows must be float32, or on a GPU float16; got {rows.dtype}")
+    if isinstance(rows, Tensor):
+        if rows.ndim not in (2, 3) or rows.layout not in (torch.strided, torch.sparse_csr):
+            raise ValueError(f"rows must be (n, D), dense or CSR; got {rows.shape}, {rows.layout}")
+        if rows.dtype not in (torch.float32, torch.float16):
+            raise ValueError(f"rows must be float32 or float16; got {rows.dtype}")
     shapes = {name: tuple(values.shape) for name, values in per_row.items()}
     for name, values in per_row.items():
         if values.shape[:-1] != rows.shape[:-1] or len(set(shapes.values())) > 1:

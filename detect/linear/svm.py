@@ -5,21 +5,24 @@ from collections.abc import Iterable, Sequence
 import torch
 from torch import Tensor
 
+from detect.devices import has_triton
 from detect.linear import blockwise, coordinate
 from detect.linear.dual import Problems
 from detect.linear.model import Linear
-from detect.linear.rows import check_rows
+from detect.linear.rows import ByteRows, check_rows
 
 
 @torch.no_grad()
-def fit_svm(rows: Tensor, labels: Tensor, costs: Tensor, *, tolerance: float = 1e-3) -> Linear:
+def fit_svm(
+    rows: Tensor | ByteRows, labels: Tensor, costs: Tensor, *, tolerance: float = 1e-3
+) -> Linear:
     """Minimise ½(‖w‖² + b²) + Σᵢ Cᵢ [1 − yᵢ(w·xᵢ + b)]₊ for K problems on the same rows.
 
     This is liblinear's `-s 3 -B 1`: the loss is summed and the bias is regularised.
 
     Args:
-        rows: (n, D) float32, dense or CSR, or on a GPU float16. Columns within a CSR row may be
-            in any order.
+        rows: (n, D) float32 or float16, dense or CSR, or bytes with their scaling. Columns within
+            a CSR row may be in any order.
         labels: (n, K), each +1 or −1.
         costs: (n, K) C of each row in each problem. Zero leaves the row out.
         tolerance: the relative duality gap at which a problem stops. The objective is then
@@ -84,5 +87,6 @@ def _checked(costs: Tensor) -> Tensor:
 def _solve(groups: Sequence[Problems], epsilon: float, tolerance: float) -> Linear:
     if not tolerance > 0:
         raise ValueError(f"tolerance must be above zero; got {tolerance}")
-    solver = coordinate if groups[0].rows.is_cpu else blockwise
-    return solver.solve(groups, epsilon, tolerance)
+    device = groups[0].rows.device
+    solver = blockwise if has_triton(device) else coordinate
+    return solver.solve(groups, epsilon, tolerance).to(device)

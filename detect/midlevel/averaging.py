@@ -5,7 +5,7 @@ for a tight box and a loose one. The average says how much of the region the obj
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import cache, cached_property, partial
 from typing import Self
 
@@ -13,15 +13,14 @@ import torch
 from torch import Tensor
 
 from detect.boxes import place, share_inside
-from detect.devices import chunk_size, fast_dtype, row_dtype
+from detect.devices import chunk_size, profile
 from detect.features import FeatureMap
-from detect.features.averages import MapPooler, balance
+from detect.features.averages import Averaging, balance
 from detect.features.layouts import CONTEXT, bounds, box_grid, sent
 from detect.features.subspace import top_directions
-from detect.midlevel.classifier import Scaling
-from detect.midlevel.embedding import Embedding, locate, window_boxes, window_grid, window_grids
-from detect.midlevel.pooling import BANDS, region_cells
-from detect.records import Record
+from detect.midlevel.embedding import locate, window_boxes, window_grid, window_grids
+from detect.midlevel.pooling import BANDS, Pooler, region_cells
+from detect.parts import learned
 
 MIXED_CHANNELS = 384
 LAYOUTS = {
@@ -33,40 +32,33 @@ LAYOUTS = {
 """The paper's regions on the box, and four strips of context around it."""
 
 
-@dataclass(frozen=True, eq=False)
-class MeanPooler(Record):
+class MeanPooler(Pooler, kind="mean_responses"):
     """Responses are rectified, centred and decorrelated, then averaged.
 
     Decorrelating is linear, so a score still splits into one term per element. It also makes the
     cost of pooling and of the SVMs independent of the number of elements.
     """
 
-    embedding: Embedding
-    elements: Tensor
-    """(K, D)"""
-    regions: int
-    means: Tensor
+    means: Tensor = learned()
     """(K,) of the rectified responses."""
-    mixing: Tensor
+    mixing: Tensor = learned()
     """(K, channels) whitens their top principal directions."""
 
-    @classmethod
-    def fit(cls, embedding: Embedding, elements: Tensor, regions: int, windows: Tensor) -> Self:
-        """Learn the decorrelation from (n, D) embedded windows."""
-        responses = (windows @ elements.T).relu_()
+    def fit(self, windows: Callable[[], Tensor]) -> Self:
+        responses = (windows() @ self.elements.T).relu_()
         means = responses.mean(0)
-        basis = top_directions(responses.sub_(means), min(MIXED_CHANNELS, len(elements)))
+        basis = top_directions(responses.sub_(means), min(MIXED_CHANNELS, len(means)))
         reduced = responses @ basis
         variances, directions = torch.linalg.eigh(reduced.T @ reduced / len(reduced))
         gains = (variances + 0.3 * variances.mean() + 1e-9).rsqrt()
-        return cls(embedding, elements, regions, means, basis @ (directions * gains))
+        return replace(self, means=means, mixing=basis @ (directions * gains))
 
     @cached_property
     def _fast(self) -> list[Tensor]:
-        dtype = fast_dtype(self.elements.device)
+        dtype = profile(self.elements.device).fast_dtype
         return [v.to(dtype).contiguous() for v in (self.elements.T, self.means, self.mixing)]
 
-    def _responses(self, pyramid: list[FeatureMap], mixed: bool = True) -> MapPooler:
+    def _responses(self, pyramid: list[FeatureMap], mixed: bool = True) -> Averaging:
         (level,), size = pyramid, self.embedding.size_cells
         (grids, count), (elements, means, mixing) = window_grids(pyramid, size), self._fast
         places, responses = locate(grids, torch.arange(count, device=grids.device)), []
@@ -78,27 +70,22 @@ class MeanPooler(Record):
         # A window's response belongs at its centre.
         (x1, y1, x2, y2), (rows, columns) = level.extent, level.values.shape[:2]
         x, y = (x2 - x1) / columns * (size - 1) / 2, (y2 - y1) / rows * (size - 1) / 2
-        return MapPooler([FeatureMap(values, (x1 + x, y1 + y, x2 - x, y2 - y))])
+        return Averaging([FeatureMap(values, (x1 + x, y1 + y, x2 - x, y2 - y))])
 
     def _layout(self) -> Tensor:
         return sent(LAYOUTS[self.regions], self.elements.device)
 
-    def over(self, pyramid: list[FeatureMap]) -> Callable[[Tensor], Tensor]:
+    def forward(self, pyramid: list[FeatureMap]) -> Callable[[Tensor], Tensor]:
         """A function from (R, 4) boxes to (R, (regions + 4) × channels) unit rows."""
         responses, layout = cache(partial(self._responses, pyramid)), self._layout()
 
         def pool(boxes: Tensor) -> Tensor:
             if not len(boxes) or 0 in window_grid(pyramid[0], self.embedding.size_cells):
                 width = layout.shape[1] * self.mixing.shape[1]
-                return boxes.new_zeros(len(boxes), width, dtype=row_dtype(boxes.device))
+                return boxes.new_zeros(len(boxes), width, dtype=profile(boxes.device).row_dtype)
             return responses()(boxes[None], layout)[0]
 
         return pool
-
-    def scaling(self, pooled: Tensor) -> Scaling:
-        """Rows stay as they are: no value of a unit row is under a floor of -1."""
-        ones = pooled.new_ones(pooled.shape[1], dtype=torch.float32)
-        return Scaling(-ones, ones, ones)
 
     def element_weights(self, weights: Tensor) -> Tensor:
         """(C, K) the responses in the box that (C, D) weights are tuned to.
@@ -109,14 +96,12 @@ class MeanPooler(Record):
         return in_box / self.mixing.square().sum(0) @ self.mixing.T
 
     def terms(
-        self, pyramid: list[FeatureMap], box: Tensor, weights: Tensor, floors: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """One box's score, without its bias, as (regions + 4, K) terms and a constant."""
+        self, pyramid: list[FeatureMap], box: Tensor, weights: Tensor, cutoffs: Tensor | None
+    ) -> Tensor:
         sums = self._responses(pyramid, mixed=False).sums(box[None, None], self._layout())[0, 0, 0]
         unmixed = weights.view(len(sums), -1) @ self.mixing.T
-        return sums * balance(sums @ self.mixing) * unmixed, -weights @ floors
+        return sums * balance(sums @ self.mixing) * unmixed
 
     def pooled_windows(self, pyramid: list[FeatureMap], box: Tensor) -> Tensor:
-        """(regions + 4, n) whether each region of a box touches each window."""
         windows, _ = window_boxes(pyramid, self.embedding.size_cells)
         return share_inside(windows, place(bounds(self._layout()[0]), box)).T > 0

@@ -1,7 +1,6 @@
 """Windows of a feature map as whitened unit vectors, the space in which elements live."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
 from typing import Self
@@ -10,10 +9,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from detect.devices import chunk_size, constant, fast_dtype
+from detect.boxes import around, centres, sides
+from detect.devices import chunk_size, constant, profile
 from detect.features import FeatureMap
 from detect.features.maps import placement
-from detect.records import Record
+from detect.parts import Part
 
 
 def window_grid(level: FeatureMap, size_cells: int) -> tuple[int, int]:
@@ -45,6 +45,11 @@ def window_boxes(pyramid: list[FeatureMap], size_cells: int) -> tuple[Tensor, Te
     return cells / scales[level] + origins[level], level
 
 
+def support(windows: Tensor, size_cells: int) -> Tensor:
+    """The pixels that shape a window's features: a cell more on each side, and at least five."""
+    return around(centres(windows), sides(windows) * max(size_cells + 2, 5) / size_cells)
+
+
 def cut_windows(
     pyramid: list[FeatureMap],
     size_cells: int,
@@ -72,8 +77,7 @@ def gather_windows(pyramid: list[FeatureMap], size_cells: int, picks: Tensor) ->
     return next(cut_windows(pyramid, size_cells, *places, len(picks) + 1)).float()
 
 
-@dataclass(frozen=True, eq=False)
-class Embedding(Record):
+class Embedding(Part, kind="embedding"):
     """z = W (x - μ), scaled to unit length. An element's response to a window is w·z."""
 
     filters: Tensor
@@ -100,7 +104,7 @@ class Embedding(Record):
 
     @cached_property
     def _fast(self) -> list[Tensor]:
-        dtype = fast_dtype(self.filters.device)
+        dtype = profile(self.filters.device).fast_dtype
         return [v.to(dtype).contiguous() for v in (self.offsets, self.filters.flatten(1).T)]
 
     def at(self, pyramid: list[FeatureMap], level: Tensor, row: Tensor, column: Tensor) -> Tensor:

@@ -1,9 +1,7 @@
 """Choosing the boxes that the SVMs and box regressors learn from."""
 
 import math
-from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Self
 
 import torch
 from torch import Tensor
@@ -11,40 +9,51 @@ from torchvision.ops import nms
 
 from detect.boxes import mirror
 from detect.devices import send
+from detect.hashing import generator, sample
 from detect.linear import Linear
-from detect.midlevel.classifier import Examples, Labelling, apply
-from detect.midlevel.detector import Pooler
-from detect.records import concatenate
+from detect.midlevel.pooling import Pooler
+from detect.midlevel.scaling import apply
+from detect.records import Table
 from detect.training.examples import NEAR_IOU, TrainingSet
-from detect.training.keys import generator, sample
 
 RANDOM_NEGATIVES, RANDOM_NEGATIVE_IMAGES = 4000, 80
 MOST_REGRESSION_ROWS = 3000
 HARD_PER_IMAGE, HARD_NEGATIVES = 24, (15_000, 120_000)
 """The pool of hard negatives grows with the images, between these sizes."""
-HARD_VALUES_ON_CPU = 2**29
+
+
+@dataclass(frozen=True, eq=False)
+class Examples(Table):
+    """n boxes with their features and their relation to C classes."""
+
+    pooled: Tensor
+    """(n, D)"""
+    boxes: Tensor
+    ious: Tensor
+    """(n, C) with the best object of each class. NaN where the box may show a difficult one."""
+    truths: Tensor
+    """(n, C, 4) that object's box."""
+    held_out: Tensor
+    """(n,) bool"""
 
 
 @dataclass(frozen=True)
-class Budget:
-    """How many rows the SVMs get."""
+class Labelling:
+    """Which boxes are positives and negatives of a class."""
 
-    hard_per_image: int
-    stride: int
-    """They take every so-manyth of the first examples."""
+    positive_iou: float
+    negative_iou: float
 
-    @classmethod
-    def choose(cls, data: TrainingSet, features: int, memory: int) -> Self:
-        """On a GPU with so many bytes, the rows take half: each value as stored and as scaled."""
-        hard = min(max(HARD_PER_IMAGE * len(data), HARD_NEGATIVES[0]), HARD_NEGATIVES[1])
-        if memory:
-            room = memory // 6 // features
-            first = RANDOM_NEGATIVES + sum(3 * len(own) + 600 for own in data.objects)
-            hard = min(hard, max(room - first, room // 2))
-            stride = math.ceil(first / (room - hard))
-        else:
-            hard, stride = min(hard, HARD_VALUES_ON_CPU // features), 1
-        return cls(min(200, math.ceil(hard / len(data))), stride)
+    def positive(self, ious: Tensor) -> Tensor:
+        return ious >= self.positive_iou - 1e-4
+
+    def negative(self, ious: Tensor) -> Tensor:
+        return ious < self.negative_iou
+
+    def useful(self, examples: Examples) -> Examples:
+        """Without the boxes that only box regression needs: near an object, but not positives."""
+        near = (examples.ious >= max(NEAR_IOU, self.negative_iou)).any(1)
+        return examples[self.positive(examples.ious).any(1) | ~near]
 
 
 def _describe(data: TrainingSet, index: int, boxes: Tensor, pooled: Tensor) -> Examples:
@@ -55,54 +64,37 @@ def _describe(data: TrainingSet, index: int, boxes: Tensor, pooled: Tensor) -> E
     return Examples(pooled, boxes, ious, truth.boxes[owners], held_out)
 
 
-def first_examples(data: TrainingSet, index: int, pooler: Pooler) -> Examples:
+def first_examples(index: int, data: TrainingSet, pooler: Pooler) -> Examples:
     """True boxes, their mirrors, proposals near them, and in some images random proposals.
 
     Only a few images give random proposals, since those need the responses of the whole image.
     """
-    scene, true_boxes = data.scene(index), data.boxes(index, list(data.labels[index]))
+    scene, true_boxes = data.scenes[index], data.boxes(index, list(data.labels[index]))
     plain, _ = data.near_misses(index, MOST_REGRESSION_ROWS)
     giving = sample(len(data), RANDOM_NEGATIVE_IMAGES, generator(data.seed, "random negatives"))
     if index in giving:
         proposals, count = scene.regions().boxes, min(200, RANDOM_NEGATIVES // len(giving))
         picks = sample(len(proposals), count, generator(data.seed, "random", index))
         plain = torch.cat([plain, proposals[send(picks, data.device)]])
-    flipped = pooler.over(scene.mirrored().pyramid())(mirror(true_boxes, scene.size[1]))
-    pooled = torch.cat([pooler.over(scene.pyramid())(plain), flipped])
+    flipped = pooler(scene.mirrored().pyramid())(mirror(true_boxes, scene.size[1]))
+    pooled = torch.cat([pooler(scene.pyramid())(plain), flipped])
     return _describe(data, index, torch.cat([plain, true_boxes]), pooled)
 
 
 def hard_negatives(
-    data: TrainingSet,
     index: int,
+    data: TrainingSet,
     pooler: Pooler,
-    floors: Tensor,
+    cutoffs: Tensor | None,
     svms: Linear,
     labelling: Labelling,
-    most: int,
 ) -> Examples:
     """The image's negatives that violate some class's margin most, without near duplicates."""
-    scene = data.scene(index)
+    pool = min(max(HARD_PER_IMAGE * len(data), HARD_NEGATIVES[0]), HARD_NEGATIVES[1])
+    scene, most = data.scenes[index], min(200, math.ceil(pool / len(data)))
     boxes = scene.regions().boxes
-    examples = _describe(data, index, boxes, pooler.over(scene.pyramid())(boxes))
-    scores = apply(svms, examples.pooled, floors)
+    examples = _describe(data, index, boxes, pooler(scene.pyramid())(boxes))
+    scores = apply(svms, examples.pooled, cutoffs)
     hardness = scores.where(labelling.negative(examples.ious), -torch.inf).amax(1)
     hard = (hardness > -1).nonzero()[:, 0]
     return examples[hard[nms(boxes[hard], hardness[hard], 0.7)[:most]]]
-
-
-def gather(per_image: Iterable[Examples], labelling: Labelling, stride: int = 1) -> Examples:
-    """Every so-manyth example, without those that are near an object and not positives."""
-    pieces, seen = [], 0
-    for examples in per_image:
-        near = (examples.ious >= max(NEAR_IOU, labelling.negative_iou)).any(1)
-        useful = (labelling.positive(examples.ious).any(1) | ~near).nonzero()[:, 0]
-        pieces.append(examples[useful[-seen % stride :: stride]])
-        seen += len(useful)
-    return concatenate(pieces)
-
-
-def near_objects(per_image: Iterable[Examples], label: int, seed: int) -> Examples:
-    """One class's rows for box regression."""
-    near = concatenate([some[some.ious[:, label] >= NEAR_IOU] for some in per_image])
-    return near[sample(len(near.boxes), 2 * MOST_REGRESSION_ROWS, generator(seed, label))]

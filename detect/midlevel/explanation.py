@@ -1,40 +1,32 @@
 """Which elements made a detection, and where they fired (Figure 6 of the paper)."""
 
-from dataclasses import dataclass
-
 import torch
 import torch.nn.functional as F
+from PIL import Image
 from torch import Tensor
 
 from detect.boxes import sides
-from detect.features import FeatureMap
-from detect.midlevel.detector import MidLevelDetector
-from detect.midlevel.embedding import gather_windows, window_boxes
-from detect.midlevel.pictures import support
+from detect.drawing.canvas import Canvas, palette_colour, to_pil
+from detect.drawing.detections import paint_detections
+from detect.drawing.gallery import PANEL_PX, side_by_side
+from detect.linear import Linear
+from detect.midlevel.embedding import gather_windows, support, window_boxes
+from detect.midlevel.pooling import Pooler
+from detect.model.head import Evidence, Explanation
+from detect.scenes import Scene
+from detect.structures import Detections
 
 STRONGEST = 20
 
 
-@dataclass(frozen=True)
-class Evidence:
-    """`contributions.sum() + bias` is the detection's score."""
-
-    contributions: Tensor
-    """(K,) each element's pooled responses times their SVM weights, over all regions."""
-    bias: float
-    """What no element adds: the SVM's bias, and any adjustment that suppression made."""
-    strongest: Tensor
-    """(up to 20,) the elements that add the most, strongest first."""
-    boxes: Tensor
-    """(up to 20, 4) where each fired, in the region where it adds the most."""
-
-
 def weigh(
-    detector: MidLevelDetector, pyramid: list[FeatureMap], proposal: Tensor, label: int
+    pooler: Pooler, svms: Linear, cutoffs: Tensor | None, scene: Scene, one: Detections
 ) -> Evidence:
-    """The evidence for one class in one (4,) proposal, in framed pixels."""
-    pooler, size = detector.pooler, detector.pooler.embedding.size_cells
-    terms, constant = pooler.terms(pyramid, proposal, detector.svms.weight[label], detector.floors)
+    """The evidence for one detection. Its boxes and the evidence's are in the photo's pixels."""
+    assert one.proposals is not None
+    pyramid, size, svm = scene.pyramid(), pooler.embedding.size_cells, svms[int(one.labels)]
+    proposal = (one.proposals[0] * scene.scale).to(scene.device)
+    terms = pooler.terms(pyramid, proposal, svm.weight[0], cutoffs)
     contributions = terms.sum(0)
     strongest = contributions.argsort(descending=True)[:STRONGEST]
     strongest = strongest[contributions[strongest] > 0]
@@ -45,12 +37,8 @@ def weigh(
     allowed = in_region[:, picks][terms.argmax(0)[strongest]]
     best = picks[(pooler.elements[strongest] @ windows.T).where(allowed, -2).argmax(1)]
     boxes = support(window_boxes(pyramid, size)[0][best], size)
-    return Evidence(
-        contributions.cpu(),
-        float(detector.svms.bias[label] + constant),
-        strongest.cpu(),
-        boxes.cpu(),
-    )
+    bias = float(svm.bias) + (0.0 if one.adjustments is None else float(one.adjustments))
+    return Evidence(contributions.cpu(), bias, strongest.cpu(), boxes.cpu() / scene.scale)
 
 
 def reconstruct(
@@ -72,3 +60,19 @@ def reconstruct(
     # Averages are flat, so their contrast is stretched for the eye.
     mean = (blend * opacity).sum() / (3 * opacity.sum()).clamp(min=1)
     return (128 + 2 * (blend - mean) * opacity).clamp(0, 255).byte()
+
+
+def draw(evidence: Evidence, averages: Tensor, image: Image.Image, one: Detections) -> Explanation:
+    size = (PANEL_PX, PANEL_PX)
+    plain, fired = (Canvas.close_up(image, one.boxes[0].tolist(), size) for _ in range(2))
+    paint_detections(plain, one)
+    for number, box in enumerate(evidence.boxes[:5].tolist()):
+        fired.box(box, palette_colour(number), thin=True)
+    blend = reconstruct(evidence, averages, torch.tensor(plain.view).float(), size)
+    gains, losses = evidence.contributions.clamp(min=0), evidence.contributions.clamp(max=0)
+    caption = (
+        f"{one.names[0]} {float(one.scores):.2f}\n"
+        f"elements {gains.sum():+.2f} and {losses.sum():+.2f}, bias {evidence.bias:+.2f}"
+    )
+    picture = side_by_side([plain.finish(), fired.finish(), to_pil(blend)])
+    return Explanation(picture, caption, evidence=evidence)

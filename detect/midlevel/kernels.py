@@ -5,6 +5,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from detect.devices import chunk_size, has_triton
+
 _u = np.uint64  # Unsigned indices spare Numba a test for negative ones, so that loops vectorise.
 
 
@@ -58,12 +60,12 @@ def _pool(tables: np.ndarray, grids: np.ndarray, spans: np.ndarray, out: np.ndar
 
 def respond(windows: Tensor, elements: Tensor) -> Tensor:
     """(n, K) bytes: the responses of (K, D) elements of length 255 to (n, D) unit windows."""
-    if not windows.is_cpu:
-        from detect.midlevel import kernels_triton  # Triton comes only with CUDA.
+    if has_triton(windows.device):
+        from detect.midlevel import kernels_triton
 
         return kernels_triton.respond(windows, elements)
     responses = windows.new_empty(len(windows), len(elements), dtype=torch.uint8)
-    columns, step = elements.T.contiguous(), max(1, 2**19 // len(elements))
+    columns, step = elements.T.contiguous(), chunk_size(windows.device, len(elements), 2**19)
     for some, out in zip(windows.split(step), responses.split(step)):
         out.copy_((some @ columns).clamp_(0, 255))
     return responses
@@ -82,13 +84,13 @@ def rectangle_maxima(responses: Tensor, grids: Tensor, spans: Tensor) -> Tensor:
     """
     counts, bands = grids.prod(1, keepdim=True), spans.shape[3]
     grids = torch.cat([counts.cumsum(0) - counts, grids], 1)
-    if not responses.is_cpu:
+    if has_triton(responses.device):
         from detect.midlevel import kernels_triton
 
         return kernels_triton.rectangle_maxima(responses, grids, spans)
-    out = responses.new_zeros(len(spans), bands**2, responses.shape[1])
-    tables = responses.new_empty(3 if len(spans) > 100 else 1, *responses.shape)
-    tables[0] = responses
-    _square_maxima(tables.numpy(), grids.numpy())
-    _pool(tables.numpy(), grids.numpy(), spans.contiguous().numpy(), out.numpy())
-    return out.unflatten(1, (bands, bands))
+    out = torch.zeros(len(spans), bands**2, responses.shape[1], dtype=torch.uint8)
+    tables = out.new_empty(3 if len(spans) > 100 else 1, *responses.shape)
+    tables[0], places = responses, grids.cpu().numpy()
+    _square_maxima(tables.numpy(), places)
+    _pool(tables.numpy(), places, spans.cpu().contiguous().numpy(), out.numpy())
+    return out.unflatten(1, (bands, bands)).to(responses.device)

@@ -13,8 +13,8 @@ from torch import Tensor
 
 from detect.devices import chunk_size
 from detect.features.llc import kmeans, nearest_words
+from detect.hashing import sample
 from detect.linear import fit_svm
-from detect.training.keys import sample
 
 ROUNDS = 6
 

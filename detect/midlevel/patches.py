@@ -8,11 +8,11 @@ from torch import Tensor
 
 from detect.boxes import centres, enlarge, iou, share_inside, sides
 from detect.devices import send
+from detect.hashing import generator, sample
 from detect.midlevel.embedding import Embedding, gather_windows, window_boxes, window_grids
 from detect.midlevel.pooling import usable_levels
 from detect.records import Record, concatenate
 from detect.training.examples import TrainingSet
-from detect.training.keys import generator, sample
 
 DILATION = 1.25
 MOST_OBJECTS, NEGATIVE_BAGS = 400, 300
@@ -38,7 +38,7 @@ def sample_windows(data: TrainingSet, size_cells: int, count: int, on_objects: f
     images = sample(len(data), 300, random).tolist()
     each, near_each = (round(share * count / len(images)) for share in (1 - on_objects, on_objects))
     for index in images:
-        pyramid = data.scene(index).pyramid()
+        pyramid = data.scenes[index].pyramid()
         boxes, _ = window_boxes(pyramid, size_cells)
         objects = enlarge(data.truth(index).boxes, DILATION)
         near = (share_inside(boxes, objects) > 0).any(1).nonzero()[:, 0]
@@ -81,7 +81,7 @@ def _with_mirrors(
     data: TrainingSet, image: int, embedding: Embedding, boxes: Tensor, picks: Tensor
 ) -> Bags:
     """The bags of (m, 2, P) windows, with the second of each pair mirrored."""
-    pyramid, size = data.scene(image).pyramid(), embedding.size_cells
+    pyramid, size = data.scenes[image].pyramid(), embedding.size_cells
     cells = gather_windows(pyramid, size, picks.flatten()).view(*picks.shape, size, size, -1)
     # Windows that lie one below another form a map, which the extractor can mirror.
     column = replace(pyramid[0], values=cells[:, 1].flatten(0, 2))
@@ -108,7 +108,7 @@ def positive_bags(
     ]
     found, cells = [], embedding.size_cells
     for image, pairs in groupby(objects, lambda pair: pair[0]):
-        pyramid, boxes = data.scene(image).pyramid(), data.boxes(image, [n for _, n in pairs])
+        pyramid, boxes = data.scenes[image].pyramid(), data.boxes(image, [n for _, n in pairs])
         windows, levels = window_boxes(pyramid, cells)
         usable = usable_levels(pyramid, enlarge(boxes, reach))[:, levels]
         on = _spread(_on_objects(windows, usable, boxes), 2 * size, random)
@@ -131,12 +131,12 @@ def negative_bags(
     images, bags = images[:NEGATIVE_BAGS], []
     repeats = min(4, NEGATIVE_BAGS // max(1, len(images)))
     for image in images:
-        pyramid, truth = data.scene(image).pyramid(), data.truth(image)
+        pyramid, truth = data.scenes[image].pyramid(), data.truth(image)
         windows, levels = window_boxes(pyramid, embedding.size_cells)
         if not len(windows):
             continue
         on = (share_inside(windows, truth.boxes) > 0.3) | (iou(windows, truth.boxes) > 0.2)
-        free = ~(on & (truth.learnt[:, label] | truth.difficult[:, label])).any(1)
+        free = ~(on & (truth.positives[:, label] | truth.difficult[:, label])).any(1)
         # Objects mostly show on coarse levels, which have few windows: favour those.
         odds = window_grids(pyramid, embedding.size_cells)[0].prod(1).rsqrt()[levels] * free
         picks = _spread(odds[None], size * repeats, random).view(size, repeats).T.flatten()

@@ -1,20 +1,21 @@
 """A proposal's feature: each element's best response in each of 5 or 7 regions (section 3.2)."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cache, cached_property, partial, reduce
+from typing import ClassVar, Self
 
 import torch
 from torch import Tensor
 
 from detect.boxes import enlarge, sides
-from detect.devices import chunk_size, fast_dtype
+from detect.devices import chunk_size, profile
 from detect.features import FeatureMap
 from detect.features.maps import placement
-from detect.midlevel.classifier import Scaling, excess
+from detect.linear.rows import excess
 from detect.midlevel.embedding import Embedding, locate, window_grid, window_grids
 from detect.midlevel.kernels import rectangle_maxima, respond
-from detect.records import Record
+from detect.midlevel.scaling import Scaling, Standardising
+from detect.parts import Part, learned
 
 ACROSS_CELLS = 7, 24
 """A box is pooled on the levels where its frame is this many cells across."""
@@ -68,16 +69,50 @@ def band_spans(pyramid: list[FeatureMap], frames: Tensor, size_cells: int, bands
     return spans.int() * usable_levels(pyramid, frames)[:, :, None, None, None]
 
 
-@dataclass(frozen=True, eq=False)
-class MaxPooler(Record):
-    """The paper's pooling, over a pyramid of HOG."""
+class Pooler(Part):
+    """How `midlevel` turns the responses of its elements into a proposal's feature."""
 
-    embedding: Embedding
-    elements: Tensor
+    needs: ClassVar[str] = "map"
+    """One of what an extractor `provides`."""
+
+    embedding: Embedding = learned()
+    elements: Tensor = learned()
     """(K, D)"""
-    regions: int
-    reach: float
+    regions: int = 7
+    reach: float = 1.5
     """A box's frame is the box, enlarged this many times."""
+
+    def fit(self, windows: Callable[[], Tensor]) -> Self:
+        """Learn anything more, from a function that gives (n, D) embedded training windows."""
+        return self
+
+    def forward(self, pyramid: list[FeatureMap]) -> Callable[[Tensor], Tensor]:
+        """A function from (R, 4) boxes to their (R, F) features."""
+        raise NotImplementedError
+
+    def scaling(self, pooled: Tensor) -> Scaling:
+        """How to scale features like these for the linear models."""
+        return Scaling()
+
+    def element_weights(self, weights: Tensor) -> Tensor:
+        """(C, K) how much each element counts in (C, F) weights of linear models."""
+        raise NotImplementedError
+
+    def terms(
+        self, pyramid: list[FeatureMap], box: Tensor, weights: Tensor, cutoffs: Tensor | None
+    ) -> Tensor:
+        """(regions, K) terms that add up to one box's score, without its bias."""
+        raise NotImplementedError
+
+    def pooled_windows(self, pyramid: list[FeatureMap], box: Tensor) -> Tensor:
+        """(regions, n) whether each region of a box pools each window of the pyramid."""
+        raise NotImplementedError
+
+
+class MaxPooler(Pooler, kind="maxima"):
+    """The paper's pooling: each element's highest response in each region of the frame."""
+
+    needs = "pyramid"
 
     def spans(self, pyramid: list[FeatureMap], boxes: Tensor) -> Tensor:
         frames, bands = enlarge(boxes, self.reach), BANDS[self.regions]
@@ -85,20 +120,18 @@ class MaxPooler(Record):
 
     @cached_property
     def _fast_elements(self) -> Tensor:
-        return (self.elements * 255).to(fast_dtype(self.elements.device))
+        return (self.elements * 255).to(profile(self.elements.device).fast_dtype)
 
-    def over(self, pyramid: list[FeatureMap]) -> Callable[[Tensor], Tensor]:
-        """A function from (R, 4) boxes to their features."""
-        return partial(self, pyramid)
+    def forward(self, pyramid: list[FeatureMap]) -> Callable[[Tensor], Tensor]:
+        return partial(self._pool, pyramid)
 
-    def __call__(self, pyramid: list[FeatureMap], boxes: Tensor) -> Tensor:
+    def _pool(self, pyramid: list[FeatureMap], boxes: Tensor) -> Tensor:
         """(R, regions × K) uint8. Each window that some box needs is embedded and scored once."""
         if not len(boxes):
             return boxes.new_zeros(0, self.regions * len(self.elements), dtype=torch.uint8)
         windows, grids, spans = self._needed_windows(pyramid, self.spans(pyramid, boxes))
-        step = (
-            512 if boxes.is_cpu else chunk_size(boxes.device, len(windows) // 4 + 4 * len(boxes), 0)
-        )
+        values = len(windows) // 4 + 4 * len(boxes)
+        step = chunk_size(boxes.device, values, 512 * values)
         pieces = [
             join_cells(rectangle_maxima(respond(windows, some), grids, spans))
             for some in self._fast_elements.split(step)
@@ -106,21 +139,18 @@ class MaxPooler(Record):
         return (torch.cat(pieces, 2) if len(pieces) > 1 else pieces[0]).flatten(1)
 
     def scaling(self, pooled: Tensor) -> Scaling:
-        return Scaling.fit(pooled)
+        return Standardising.fit(pooled)
 
     def element_weights(self, weights: Tensor) -> Tensor:
-        """(C, K) from the (C, D) weights of linear models."""
         return weights.unflatten(1, (self.regions, -1)).sum(1)
 
     def terms(
-        self, pyramid: list[FeatureMap], box: Tensor, weights: Tensor, floors: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """One box's score, without its bias, as (regions, K) terms and a constant."""
-        terms = excess(self(pyramid, box[None])[0], floors) * weights
-        return terms.view(self.regions, -1), terms.new_zeros(())
+        self, pyramid: list[FeatureMap], box: Tensor, weights: Tensor, cutoffs: Tensor | None
+    ) -> Tensor:
+        assert cutoffs is not None
+        return (excess(self._pool(pyramid, box[None])[0], cutoffs) * weights).view(self.regions, -1)
 
     def pooled_windows(self, pyramid: list[FeatureMap], box: Tensor) -> Tensor:
-        """(regions, n) whether each region of a box pools each window of the pyramid."""
         levels = []
         for level, (xs, ys) in zip(pyramid, self.spans(pyramid, box[None])[0]):
             grid = window_grid(level, self.embedding.size_cells)

@@ -1,5 +1,7 @@
-"""Object proposals with masks, by selective search (Uijlings et al., IJCV 2013)."""
+"""Object proposals: by selective search (Uijlings et al., IJCV 2013), or from a file."""
 
-from detect.proposals.regions import selective_search
+from detect.proposals.file import FileProposals
+from detect.proposals.proposer import Proposer
+from detect.proposals.regions import SelectiveSearch, selective_search
 
-__all__ = ["selective_search"]
+__all__ = ["FileProposals", "Proposer", "SelectiveSearch", "selective_search"]

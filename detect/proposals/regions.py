@@ -1,5 +1,9 @@
 """Selective search from end to end: segment, group, rank, and keep the trees for masks."""
 
+import math
+from dataclasses import replace
+from typing import Self
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -7,8 +11,10 @@ from torch import Tensor
 from detect.errors import InputError, check_count
 from detect.proposals.appearance import SPACES, measure
 from detect.proposals.grouping import Hierarchy, Weights, describe, group_each
+from detect.proposals.proposer import Proposer
 from detect.proposals.ranking import rank
 from detect.proposals.segmentation import segment
+from detect.scenes import USUAL_PIXELS, Scene
 from detect.structures import Regions
 
 SEGMENTATIONS = {"lab": (60.0, 10), "hsv": (40.0, 16), "rgb": (20.0, 10), "chroma": (25.0, 12)}
@@ -23,6 +29,22 @@ SIMILARITIES = (
     Weights(colour=0.2, texture=0.0, size=3.0, fill=6.0, border=1.0),
 )
 """Each one grows a hierarchy from each segmentation."""
+
+
+class SelectiveSearch(Proposer, kind="selective_search"):
+    limit: int | str = "auto"
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        check_count("proposals.limit", self.limit, auto=True)
+
+    def adapt(self, pixels: int) -> Self:
+        """2,000 proposals for an image of the usual size, and more for a larger one."""
+        usual = round(2000 * max(1.0, math.sqrt(pixels / USUAL_PIXELS)))
+        return replace(self, limit=usual) if self.limit == "auto" else self
+
+    def forward(self, scene: Scene) -> Regions:
+        return selective_search(scene.pixels(), int(self.limit), self.seed)
 
 
 def selective_search(image: Tensor, limit: int = 2000, seed: int = 0) -> Regions:

@@ -1,7 +1,7 @@
 """Drawn detections, and the HTML report."""
 
-from detect.report.drawing import draw_detections
-from detect.report.gallery import Figure, Gallery
+from detect.drawing.detections import draw_detections
+from detect.drawing.gallery import Figure, Gallery
 from detect.report.page import write_report
 
 __all__ = ["Figure", "Gallery", "draw_detections", "write_report"]

@@ -8,12 +8,12 @@ import numpy as np
 import torch
 
 from detect.data import load_image
+from detect.drawing.canvas import WHITE, Box, Canvas, to_pil
+from detect.drawing.detections import paint_detections
+from detect.drawing.gallery import Figure, Gallery
 from detect.evaluation import Evaluation
 from detect.evaluation.diagnosis import Outcome
 from detect.evaluation.matching import MATCH_IOU
-from detect.report.canvas import WHITE, Box, Canvas, to_pil
-from detect.report.drawing import paint_detections
-from detect.report.gallery import Figure, Gallery
 from detect.structures import Dataset
 
 _PER_ROW = 6

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
+from detect.drawing.gallery import Gallery
 from detect.evaluation import Evaluation
 from detect.evaluation.curves import Curve
 from detect.evaluation.diagnosis import SIZES
 from detect.files import atomic
 from detect.report.examples import Examples
-from detect.report.gallery import Gallery
 from detect.structures import Dataset
 
 _MOST_ILLUSTRATED_CLASSES = 24

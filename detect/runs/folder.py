@@ -9,7 +9,7 @@ import yaml
 
 from detect.errors import InputError
 from detect.files import check_replaceable, checksum, protect, write_text
-from detect.training.keys import fingerprint
+from detect.hashing import fingerprint
 
 SCORING = "model.ckpt", "metrics.json", "detections.json", "report.html"
 PREDICTION = "detections.json", "skipped.json", "pictures", "explanations", ".finished"

@@ -17,6 +17,7 @@ from pathlib import Path
 from PIL import Image
 from rich.progress import track
 
+from detect import scenes
 from detect.api import Model, Result
 from detect.errors import InputError
 from detect.evaluation.writing import detection_rows, write_rows
@@ -55,7 +56,8 @@ def predict(
     folder, and else to the folder that holds all the files.
     """
     photos = _photos(files, source)
-    folder.claim(model.trained)
+    model.detector.frontend.proposer.check([scenes.Photo((0, 0), str(p.file)) for p in photos])
+    folder.claim(model.detector)
     finished = Finished(folder.path)
     waiting = _resume(photos, finished, folder)
 
@@ -67,7 +69,7 @@ def predict(
             picture.save(encoded := io.BytesIO(), "JPEG", quality=90)
             write_bytes(folder.path / name, encoded.getvalue())
             written.append(name)
-        rows = detection_rows(found, found.size, model.trained.category_ids, transfer=True)
+        rows = detection_rows(found, found.size, model.detector.category_ids, transfer=True)
         finished.add(Outcome(photo.image_id, photo.stamp, rows, written))
         return None
 

@@ -1,15 +1,17 @@
 """Training and evaluation runs. Every rank runs the stages, and the first writes the results."""
 
 import json
+from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 import rich
+import torch
 from rich.table import Table
 from rich.text import Text
 
-from detect.arpool.detector import RegionPoolingDetector
 from detect.data.module import DetectionData
 from detect.errors import InputError
 from detect.evaluation import (
@@ -19,49 +21,64 @@ from detect.evaluation import (
     write_detections,
     write_voc_results,
 )
-from detect.features import Backbone
 from detect.files import write_text
+from detect.model.checkpoint import save_model
+from detect.model.detector import Detector
+from detect.model.head import Head
 from detect.report import write_report
-from detect.report.methods import model_galleries
+from detect.report.galleries import model_galleries
 from detect.runs.folder import RunFolder
 from detect.structures import Dataset, Detections
-from detect.training.checkpoint import load_model, save_model
 from detect.training.examples import trainable
-from detect.training.keys import code
+from detect.training.keys import stage_key
 from detect.training.method import Method
-from detect.training.passes import METHOD_CODE, Findings, Passes
-from detect.training.trained import Trained
+from detect.training.passes import Findings, find_all, photo
+from detect.training.stages import Runner
 
 
 def _warn(message: str) -> None:
     rich.print(Text(f"Warning: {message}", "yellow"))
 
 
-def train(method: Method, data: DetectionData, folder: RunFolder) -> None:
-    leads = method.trainer.is_global_zero
-    with method.timed("reading"):
-        dataset, warnings = trainable(data.train_set)
-        inputs = data.train_set, data.test_set, code(*METHOD_CODE)
+def train(run: Runner, method: Method, data: DetectionData, folder: RunFolder) -> None:
+    leads = run.trainer.is_global_zero
+    with run.timed("reading"):
+        (dataset, warnings), test = trainable(data.train_set), data.test_set
+        method.proposals.open(None).check(list(map(photo, [*dataset, *test])))
+        inputs = data.train_set, test, stage_key(train, method)
     if leads:
         rich.print(data.summary())
         for warning in warnings:
             _warn(warning)
         folder.claim(inputs)
-    model = method.fit(dataset)
+    model = method.fit(run, dataset)
     if leads:
         folder.claim(inputs)  # Another run may have finished here meanwhile.
         save_model(model, folder.path / "model.ckpt")
-    findings = method.find_all("test", model, data.test_set.samples)
+    findings = find_all(run, "test", model, test.samples)
     if leads:
-        _finish(method, data, folder, findings, model, data.train_set.skipped)
+        _finish(run, data, test, folder, findings, model, data.train_set.skipped)
 
 
-def evaluate_model(
-    passes: Passes, path: Path, weights: str | None, data: DetectionData, folder: RunFolder
-) -> None:
-    model = load_model(path, weights)
-    with passes.timed("reading"):
-        dataset = data.test_set
+def _unseen(model: Detector, data: DetectionData) -> tuple[Dataset, list[str]]:
+    """The images to score, and any warning. A random holdout loses those that were trained on."""
+    dataset = data.test_set
+    if data.test_is_drawn and not len(model.training_images):
+        return dataset, ["a model of format 1 may have been trained on these held-out images"]
+    if not (seen := model.has_seen(dataset.samples)).any():
+        return dataset, []
+    fact = f"the model was trained on {int(seen.sum())} of the {len(dataset)} test images"
+    if not data.test_is_drawn:
+        return dataset, [f"{fact}, so the scores are too high"]
+    if seen.all():
+        raise InputError(f"{fact}; use the seed and data.holdout of its training, or other data")
+    return replace(dataset, samples=list(compress(dataset, ~seen))), [f"{fact}, which are left out"]
+
+
+def evaluate_model(run: Runner, model: Detector, data: DetectionData, folder: RunFolder) -> None:
+    with run.timed("reading"):
+        dataset, warnings = _unseen(model, data)
+        model.frontend.proposer.check(list(map(photo, dataset)))
     known = {name.casefold() for name in model.category_ids}
     missing = [name for name in dataset.classes if name.casefold() not in known]
     if len(missing) == len(dataset.classes):
@@ -69,59 +86,62 @@ def evaluate_model(
             f"the model finds {', '.join(model.category_ids)}, "
             f"but the data has only {', '.join(missing)}"
         )
-    if passes.trainer.is_global_zero:
+    if missing:
+        warnings.append(f"the model lacks {', '.join(missing)}, which score 0; see data.classes")
+    if run.trainer.is_global_zero:
         rich.print(data.summary("test"))
-        if missing:
-            _warn(f"the model lacks {', '.join(missing)}, which score 0; see data.classes")
+        for warning in warnings:
+            _warn(warning)
         folder.claim(dataset, model)
-    findings = passes.find_all("test", model, dataset.samples)
-    if passes.trainer.is_global_zero:
+    findings = find_all(run, "test", model, dataset.samples)
+    if run.trainer.is_global_zero:
         folder.claim(dataset, model)
-        _finish(passes, data, folder, findings, model, {})
+        dataset = replace(dataset, warnings=(*dataset.warnings, *warnings))
+        _finish(run, data, dataset, folder, findings, model, {})
 
 
-def evaluate_file(passes: Passes, path: Path, data: DetectionData, folder: RunFolder) -> None:
-    if passes.trainer.is_global_zero:
-        with passes.timed("reading"):
+def evaluate_file(run: Runner, path: Path, data: DetectionData, folder: RunFolder) -> None:
+    if run.trainer.is_global_zero:
+        with run.timed("reading"):
             detections = read_detections(path, data.test_set)
         rich.print(data.summary("test"))
         folder.claim(data.test_set, path)
-        _finish(passes, data, folder, Findings(detections, [], None), None, {})
+        _finish(run, data, data.test_set, folder, Findings(detections, [], None), None, {})
 
 
 def _finish(
-    passes: Passes,
+    run: Runner,
     data: DetectionData,
+    dataset: Dataset,
     folder: RunFolder,
     findings: Findings,
-    model: Trained | None,
+    model: Detector | None,
     skipped: dict[str, str],
 ) -> None:
-    dataset, found = data.test_set, findings.detections
+    found = findings.detections
     ids, sizes = [image.id for image in dataset], [image.size for image in dataset]
     category_ids = dict(zip(dataset.classes, dataset.category_ids))
     path, names = folder.path / "detections.json", [image.name for image in dataset]
     write_detections(path, ids, sizes, found, category_ids, file_names=names)
     if data.format == "voc2010" and model is not None:
-        pretrained = any(isinstance(extractor, Backbone) for extractor in model.extractors)
+        pretrained = any(extractor.pretrained for extractor in model.frontend.extractors)
         split = "val" if data.scorable else "test"
         write_voc_results(
             folder.path, dataset, found, "comp4" if pretrained else "comp3", 2010, split
         )
     if data.scorable:
-        with passes.timed("evaluation"):
-            evaluation = evaluate(dataset, found, model.mean_keypoints if model else None)
+        with run.timed("evaluation"):
+            poses = {k: torch.tensor(v) for k, v in model.mean_keypoints.items()} if model else None
+            evaluation = evaluate(dataset, found, poses)
         metrics = evaluation.metrics | {
-            "seconds": dict(passes.seconds),
+            "seconds": dict(run.seconds),
             "skipped": skipped | dataset.skipped,
         }
-        if model and isinstance(model.detector, RegionPoolingDetector):
-            _add_matching(metrics, model.detector, dataset, findings.candidates)
+        if model and model.head.matches:
+            _add_matching(metrics, model.head, dataset, findings.candidates)
         galleries = []
-        if model and findings.scene:
-            galleries = model_galleries(
-                model.to(passes.root_device), dataset, found, findings.scene
-            )
+        if model and findings.scenes:
+            galleries = model_galleries(model.head, dataset, found, findings.scenes.__getitem__)
         write_report(
             folder.path / "report.html",
             dataset,
@@ -133,41 +153,35 @@ def _finish(
         write_text(
             folder.path / "metrics.json", json.dumps(metrics, indent=2, ensure_ascii=False) + "\n"
         )
-        _log(passes, metrics)
+        _log(run, metrics)
         rich.print(_table(metrics))
         for warning in evaluation.warnings:
             _warn(warning)
     print(f"Results are in {folder.path}")
 
 
-def _title(model: Trained | None, data: DetectionData) -> str:
+def _title(model: Detector | None, data: DetectionData) -> str:
     dataset = Path(data.root).absolute().name if data.root else data.format
     if model is None:
         return f"Detections on {dataset}"
-    features = model.extractors[0]
-    name = features.name if isinstance(features, Backbone) else type(features).__name__.upper()
-    return f"{model.detector.title} with {name}, on {dataset}"
+    return f"{model.head.title} with {model.frontend.extractors[0].title}, on {dataset}"
 
 
 def _add_matching(
-    metrics: dict[str, Any],
-    detector: RegionPoolingDetector,
-    dataset: Dataset,
-    candidates: list[Detections],
+    metrics: dict[str, Any], head: Head, dataset: Dataset, candidates: list[Detections]
 ) -> None:
     recalls = matching_recall(dataset, candidates)
-    counts = detector.exemplars.labels.bincount().tolist()
-    exemplars = {name.casefold(): count for name, count in zip(detector.classes, counts)}
+    exemplars = {name.casefold(): n for name, n in zip(head.classes, head.exemplar_counts())}
     metrics["matching_recall"] = fmean(recalls.values())
     for name, row in metrics["per_class"].items():
         row.update(matching_recall=recalls[name], exemplars=exemplars.get(name.casefold(), 0))
 
 
-def _log(passes: Passes, metrics: dict[str, Any]) -> None:
+def _log(run: Runner, metrics: dict[str, Any]) -> None:
     scalars = {key: value for key, value in metrics.items() if isinstance(value, float)}
     scalars |= {f"voc07_ap/{name}": row["voc07_ap"] for name, row in metrics["per_class"].items()}
     scalars |= {f"seconds/{stage}": seconds for stage, seconds in metrics["seconds"].items()}
-    for logger in passes.trainer.loggers:
+    for logger in run.trainer.loggers:
         logger.log_metrics(scalars, 0)
         logger.finalize("success")
 

@@ -65,7 +65,7 @@ class _Reader(pickle.Unpickler):
 
 def write_entry(path: Path, value: Any) -> None:
     writer = _Writer(plain := io.BytesIO())
-    writer.dump(pack(value, lambda tensor: tensor))
+    writer.dump(pack(value))
     plain.write(writer.size.to_bytes(8))
     payload = np.zeros(writer.size + plain.tell(), np.uint8)
     payload[writer.size :] = plain.getbuffer()

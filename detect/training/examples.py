@@ -1,8 +1,7 @@
 """The training images as a method sees them."""
 
-import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import compress
@@ -12,17 +11,16 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from detect.boxes import iou, share_inside
+from detect.data.splits import threshold_images
 from detect.devices import constant, send
 from detect.errors import InputError
-from detect.features import Extractor
+from detect.hashing import fingerprint, generator, sample
 from detect.records import Record
 from detect.structures import Dataset, Sample
-from detect.training.keys import fingerprint, generator, sample
-from detect.training.scenes import Framing, Scene
+from detect.training.passes import Scenes
 
 FEWEST_OBJECTS = 3
 NEAR_IOU = 0.45
-HELD_OUT_SHARE, MOST_HELD_OUT = 0.15, 200
 
 
 def _true_labels(image: Sample) -> list[int]:
@@ -65,20 +63,6 @@ def trainable(dataset: Dataset) -> tuple[Dataset, list[str]]:
     ), warnings
 
 
-def hold_out(dataset: Dataset, seed: int) -> list[int]:
-    """Images to choose thresholds on. Each class keeps most of its objects outside them."""
-    counts = Counter(label for image in dataset for label in _true_labels(image))
-    spare = Counter({k: min(n // 3, n - FEWEST_OBJECTS) for k, n in counts.items()})
-    wanted = min(MOST_HELD_OUT, math.ceil(HELD_OUT_SHARE * len(dataset)))
-    chosen: list[int] = []
-    for index in sample(len(dataset), len(dataset), generator(seed, "held out")).tolist():
-        objects = Counter(_true_labels(dataset[index]))
-        if len(chosen) < wanted and objects <= spare:
-            chosen.append(index)
-            spare -= objects
-    return sorted(chosen)
-
-
 @dataclass(frozen=True, eq=False)
 class Truth(Record):
     """The n objects of one framed image, and which of them each of C classes has.
@@ -88,7 +72,7 @@ class Truth(Record):
 
     boxes: Tensor
     """(n, 4)"""
-    learnt: Tensor
+    positives: Tensor
     """(n, C) bool: the objects to learn from."""
     difficult: Tensor
     """(n, C) bool: objects that are neither positives nor background, crowds among them."""
@@ -96,12 +80,12 @@ class Truth(Record):
 
     def of_class(self, label: int) -> "Truth":
         """The same objects, with one class for C."""
-        kinds = self.learnt, self.difficult, self.crowds
+        kinds = self.positives, self.difficult, self.crowds
         return Truth(self.boxes, *(kind[:, label, None] for kind in kinds))
 
     def overlap(self, boxes: Tensor) -> tuple[Tensor, Tensor]:
         """(R, C) each box's highest IoU with an object of each class, or 0, and that object."""
-        best, index = iou(boxes, self.boxes)[..., None].where(self.learnt, 0).max(1)
+        best, index = iou(boxes, self.boxes)[..., None].where(self.positives, 0).max(1)
         return best, index
 
     def unsure(self, boxes: Tensor, ious: Tensor) -> Tensor:
@@ -115,21 +99,13 @@ class Truth(Record):
 class TrainingSet:
     """Scenes and their labels, in framed pixels and on one device."""
 
-    def __init__(
-        self,
-        dataset: Dataset,
-        framing: Framing,
-        extractors: list[Extractor],
-        scene: Callable[[int], Scene],
-        scenes_key: str,
-        seed: int,
-        device: torch.device,
-    ) -> None:
-        self.dataset, self.framing, self.extractors = dataset, framing, extractors
-        self.scene, self.seed, self.device = scene, seed, device
-        self.classes = dataset.classes
-        self.held_out = hold_out(dataset, seed)
-        self.key = fingerprint(dataset, scenes_key, seed)
+    def __init__(self, dataset: Dataset, scenes: Scenes) -> None:
+        self.dataset, self.classes, self.scenes = dataset, dataset.classes, scenes
+        self.framing, self.extractors = scenes.frontend.framing, scenes.frontend.extractors
+        self.seed, self.device = scenes.run.seed, scenes.run.root_device
+        self.held_out = threshold_images(dataset, self.seed)
+        """The images that thresholds are chosen on, by models that have not seen them."""
+        self.key = fingerprint(dataset, scenes, self.seed, self.held_out)
         self.truth = cache(self._truth)
         self.objects: list[list[tuple[int, int]]] = [[] for _ in self.classes]
         """For each class, the image and the number within it of each object to learn from."""
@@ -166,7 +142,7 @@ class TrainingSet:
         most = (max(1, rows // len(self.objects[own])) for own in labels.values())
         table = tuple(labels), tuple(labels.values()), tuple(most)
         numbers, classes, limits = constant(table, self.device)
-        truth, boxes = self.truth(index), self.scene(index).regions().boxes
+        truth, boxes = self.truth(index), self.scenes[index].regions().boxes
         order = sample(len(boxes), len(boxes), generator(self.seed, index))
         boxes, true = boxes[send(order, self.device)], truth.boxes[numbers]
         ious, owners = (values.T[classes] for values in truth.overlap(boxes))

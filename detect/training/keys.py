@@ -1,67 +1,123 @@
-"""Cache keys and random seeds, both derived from content."""
+"""A stage's cache key: a hash of its arguments, and of all the code that they and it can reach.
 
-import ast
-import dataclasses
-import functools
-import hashlib
+Code is followed as Python has loaded it, from each function to the globals that it names. That
+covers a user's own classes, a notebook's, and constants. Libraries count by name only.
+"""
+
+import dis
+import importlib.util
+import sys
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
 from pathlib import Path
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-import torch
+import numpy as np
 from torch import Tensor
 
-from detect.structures import Dataset, Sample
-
-PACKAGE = Path(__file__).parents[1]
-
-
-@functools.cache
-def code(*paths: str) -> str:
-    """A hash of the source in files and folders of this package, comments and layout aside.
-
-    A stage lists the code it runs, so that editing a method never meets a stale result.
-    """
-    roots = [PACKAGE / path for path in paths]
-    files = [f for root in roots for f in (sorted(root.glob("*.py")) if root.is_dir() else [root])]
-    return fingerprint([ast.dump(ast.parse(file.read_bytes())) for file in files])
+from detect.hashing import fingerprint
+from detect.parts import Part, field_values
 
 
-def _feed(digest: Any, value: Any) -> None:
-    digest.update(type(value).__name__.encode())
-    if isinstance(value, Tensor):
-        digest.update(f"{value.dtype}{tuple(value.shape)}".encode())
-        digest.update(value.cpu().contiguous().numpy())
-    elif isinstance(value, Sample):
-        labels = value.boxes, value.labels, value.difficult, value.crowd
-        _feed(digest, [value.digest, value.exif, labels, value.masks, value.keypoints])
-    elif isinstance(value, Dataset):
-        _feed(digest, [list(value.samples), value.classes, value.keypoint_names])
-    elif dataclasses.is_dataclass(value):
-        _feed(digest, [getattr(value, field.name) for field in dataclasses.fields(value)])
-    elif isinstance(value, dict):
-        _feed(digest, list(value.items()))
-    elif isinstance(value, list | tuple):
-        digest.update(str(len(value)).encode())
-        for item in value:
-            _feed(digest, item)
-    elif value is None or isinstance(value, str | bytes | int | float):
-        digest.update(repr(value).encode())
-    else:
-        _feed(digest, value.key)
+def stage_key(function: Callable[..., Any], *arguments: Any) -> str:
+    classes: set[type] = set()
+    content = fingerprint(*arguments, classes=classes)
+    return fingerprint(content, _Code([function, *classes]).digests())
 
 
-def fingerprint(*values: Any) -> str:
-    """A hash of plain values, tensors, dataclasses, datasets, and objects with a `key`."""
-    digest = hashlib.sha256()
-    _feed(digest, values)
-    return digest.hexdigest()[:24]
+def _with_nested(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _with_nested(constant)
 
 
-def generator(*values: Any) -> torch.Generator:
-    """Randomness that follows the seed and an item, never the order or the place of the work."""
-    return torch.Generator().manual_seed(int(fingerprint(*values)[:15], 16))
+def _file(module: str) -> bytes:
+    spec = importlib.util.find_spec(module)
+    return Path(spec.origin).read_bytes() if spec and spec.origin else b""
 
 
-def sample(count: int, limit: int, random: torch.Generator) -> Tensor:
-    """At most `limit` of the indices below `count`, in random order."""
-    return torch.randperm(count, generator=random)[:limit]
+class _Code:
+    def __init__(self, roots: list[Any]) -> None:
+        self.waiting, self.seen = list(roots), set(roots)
+        parts = (root for root in roots if isinstance(root, type) and issubclass(root, Part))
+        self.packages = {"detect", *(part.__module__.partition(".")[0] for part in parts)}
+
+    def digests(self) -> list[str]:
+        found = []
+        while self.waiting:
+            code = self.waiting.pop()
+            content = self._class(code) if isinstance(code, type) else self._function(code)
+            found.append(fingerprint(content))
+        return sorted(found)
+
+    def _is_own(self, module: str) -> bool:
+        package = module.partition(".")[0]
+        folders = Path(getattr(sys.modules.get(package), "__file__", None) or "").parts
+        installed = "site-packages" in folders or "dist-packages" in folders
+        return package in self.packages or not (installed or package in sys.stdlib_module_names)
+
+    def _class(self, cls: type) -> Any:
+        if not self._is_own(cls.__module__):
+            return cls.__qualname__
+        members = {k: v for k, v in vars(cls).items() if callable(v) or not k.startswith("__")}
+        return self._value([cls.__qualname__, cls.__bases__, members])
+
+    def _function(self, function: FunctionType) -> Any:
+        if not self._is_own(function.__globals__.get("__name__", "")):
+            return function.__qualname__, self._value(getattr(function, "__wrapped__", None))
+        codes = list(_with_nested(function.__code__))
+        names = sorted({name for code in codes for name in code.co_names})
+        used = {name: function.__globals__[name] for name in names if name in function.__globals__}
+        for module in [value for value in used.values() if isinstance(value, ModuleType)]:
+            if self._is_own(module.__name__):
+                used[f"{module.__name__}."] = [vars(module).get(name) for name in names]
+        imports = [
+            _file(instruction.argval)
+            for code in codes
+            if dis.opmap["IMPORT_NAME"] in code.co_code[::2]
+            for instruction in dis.get_instructions(code)
+            if instruction.opname == "IMPORT_NAME"
+            and instruction.argval.partition(".")[0] in self.packages
+        ]
+        bytecode = [(code.co_code, code.co_names, code.co_consts) for code in codes]
+        cells = [cell.cell_contents for cell in function.__closure__ or ()]
+        defaults = function.__defaults__, function.__kwdefaults__
+        return self._value([function.__qualname__, bytecode, used, imports, cells, defaults])
+
+    def _value(self, value: Any) -> Any:
+        """Data as `fingerprint` takes it. Code is replaced by its name, and waits for its turn."""
+        if value is None or isinstance(value, str | bytes | int | float | Tensor):
+            return value
+        if isinstance(value, type | FunctionType):
+            if value not in self.seen:
+                self.seen.add(value)
+                self.waiting.append(value)
+            return value.__qualname__
+        if isinstance(value, set | frozenset):
+            return sorted(fingerprint(self._value(item)) for item in value)
+        if isinstance(value, list | tuple):
+            return [self._value(item) for item in value]
+        return self._value(self._inside(value))
+
+    def _inside(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return list(value.items())
+        if isinstance(value, np.ndarray | np.generic):
+            return value.tolist()
+        if isinstance(value, property):
+            return value.fget
+        if isinstance(value, partial):
+            return value.func, value.args, value.keywords
+        if isinstance(value, cached_property):
+            return value.func
+        if hasattr(type(value), "__dataclass_fields__"):
+            return type(value), field_values(value)
+        if type(value).__module__.startswith("numba.") and hasattr(value, "py_func"):
+            module = vars(sys.modules[value.py_func.__module__])  # Overloads are never named.
+            return value.py_func, [own for own in module.values() if isinstance(own, FunctionType)]
+        if type(value).__module__ == "torch":  # A dtype, layout or device.
+            return str(value)
+        is_wrapper = callable(value) or isinstance(value, classmethod)
+        return type(value), getattr(value, "__wrapped__", None) if is_wrapper else None

@@ -1,73 +1,121 @@
-"""The base of both methods: everything around the stages that a paper describes."""
+"""What both methods' training shares: everything around the stages that a paper describes."""
 
-from dataclasses import replace
-from typing import Any, ClassVar
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import ClassVar
 
-from detect.errors import check_number
+import torch
+
+from detect.errors import InputError, check_flag, check_number
 from detect.evaluation import best_thresholds, mean_keypoints
-from detect.features import Backbone, Extractor
-from detect.structures import Dataset
+from detect.features import Extractor
+from detect.hashing import fingerprint
+from detect.model.calibration import Calibration
+from detect.model.detector import Detector, image_hashes
+from detect.model.framing import Framing
+from detect.model.frontend import Frontend
+from detect.model.head import Head
+from detect.model.refiners import Refiner
+from detect.model.suppression import Suppression
+from detect.proposals import Proposer
+from detect.structures import Dataset, Sample
 from detect.training.examples import TrainingSet
-from detect.training.passes import Passes
-from detect.training.scenes import Framing
-from detect.training.suppression import Suppression
-from detect.training.trained import Detector, Trained
+from detect.training.passes import Scenes, find_all, photo
+from detect.training.stages import Runner
 
 
-class Method(Passes):
+@dataclass(frozen=True)
+class Learned:
+    head: Head
+    validation_head: Head
+    """The same, with linear models that have not seen the held-out images."""
+    refiners: Sequence[Refiner]
+
+
+class _Unlabelled:
+    """Images without their labels, so that editing those does not repeat a stage."""
+
+    def __init__(self, images: Sequence[Sample], device: torch.device) -> None:
+        self.images, self.device = images, device
+        self.key = fingerprint([(image.digest, image.exif) for image in images])
+
+
+def _fit_extractors(data: _Unlabelled, frontend: Frontend, seed: int) -> list[Extractor]:
+    load = frontend.framing.load
+    scenes = [frontend(photo(one), partial(load, one), data.device) for one in data.images]
+    return [extractor.fit(scenes, seed) for extractor in frontend.extractors]
+
+
+@dataclass
+class Method:
+    """A method's settings, which `conf/method/` describes, and its training."""
+
+    default_threshold: ClassVar[float]
+    """A class's threshold if none of its held-out objects was found."""
+
     features: Extractor
+    proposals: Proposer
+    box_regression: bool
+    box_penalty: float
+    rescore: bool
     nms_iou: float
-    usual: ClassVar[dict[str, tuple[Any, Any]]]
-    """What `auto` means for some settings: with the paper's features, and with a backbone."""
-    usual_threshold: ClassVar[float]
-    """Stands in for a class's display threshold where no held-out object was found."""
+    blend: float
+    support: float
+    nesting: float
 
-    def setting(self, name: str) -> Any:
-        """A setting whose `auto` depends on the kind of feature."""
-        given = getattr(self, name)
-        return self.usual[name][isinstance(self.features, Backbone)] if given == "auto" else given
-
-    @property
-    def suppression(self) -> Suppression:
-        return Suppression(*map(self.setting, ("nms_iou", "blend", "support", "nesting")))
-
-    def check_suppression(self) -> None:
+    def check(self, needs: str, choices: str) -> None:
+        """Check the shared settings, and that the features provide what the pooler `needs`."""
+        if needs not in self.features.provides:
+            raise InputError(
+                f"the pooler cannot read features={self.features.kind}. This method takes "
+                f"features={choices}; others need a pooler= that suits them"
+            )
+        check_flag("method.box_regression", self.box_regression)
+        check_flag("method.rescore", self.rescore)
+        check_number("method.box_penalty", self.box_penalty, 1e-6, 1e6)
         check_number("method.nms_iou", self.nms_iou, 0, 1)
         for name in ("blend", "support", "nesting"):
-            check_number(f"method.{name}", getattr(self, name), 0, 10, auto=True)
+            check_number(f"method.{name}", getattr(self, name), 0, 10)
 
-    def extractors(self, dataset: Dataset, framing: Framing) -> list[Extractor]:
+    def extractors(self) -> list[Extractor]:
         """The features that the method will ask scenes for."""
+        return [self.features]
+
+    def learn(self, run: Runner, data: TrainingSet) -> Learned:
+        """The paper's stages."""
         raise NotImplementedError
 
-    def learn(self, data: TrainingSet) -> tuple[Detector, Detector]:
-        """The detector, and a probe whose linear models have not seen `data.held_out`."""
-        raise NotImplementedError
+    def prepare(self, run: Runner, dataset: Dataset) -> TrainingSet:
+        """Fit the frontend to the data, and compute the maps and proposals."""
+        framing, device = Framing.choose(dataset), run.root_device
+        object_px = framing.small_object_px(dataset)
+        adapted = [one.adapt(object_px, framing.pixels, device) for one in self.extractors()]
+        unfitted = Frontend(framing, adapted, Proposer()).to(device)
+        images = _Unlabelled(dataset.samples, device)
+        extractors = run.once("extractors", _fit_extractors, images, unfitted, run.seed)
+        frontend = Frontend(framing, extractors, self.proposals.adapt(framing.pixels)).to(device)
+        scenes = Scenes(run, frontend, dataset.samples)
+        scenes.fill()
+        return TrainingSet(dataset, scenes)
 
-    def prepare(self, dataset: Dataset) -> TrainingSet:
-        framing = Framing.choose(dataset)
-        extractors = [
-            self.fit_extractor(extractor, dataset.samples, framing)
-            for extractor in self.extractors(dataset, framing)
-        ]
-        scene, key = self.scenes(dataset.samples, framing, extractors, self.seed)
-        return TrainingSet(dataset, framing, extractors, scene, key, self.seed, self.root_device)
-
-    def fit(self, dataset: Dataset) -> Trained:
+    def fit(self, run: Runner, dataset: Dataset) -> Detector:
         """Train on a dataset from `trainable`."""
-        data = self.prepare(dataset)
-        detector, probe = self.learn(data)
-        model = Trained(
-            probe,
-            data.framing,
-            [extractor.for_testing() for extractor in data.extractors],
-            self.seed,
+        data = self.prepare(run, dataset)
+        learned = self.learn(run, data)
+        thresholds = dict.fromkeys(dataset.classes, self.default_threshold)
+        detector = Detector(
+            replace(data.scenes.frontend, extractors=[e.for_testing() for e in data.extractors]),
+            learned.validation_head,
+            learned.refiners,
+            Suppression(self.nms_iou, self.blend, self.support, self.nesting),
+            Calibration(thresholds),
             dict(zip(dataset.classes, dataset.category_ids)),
-            dict.fromkeys(dataset.classes, self.usual_threshold),
             dataset.keypoint_names,
-            mean_keypoints(dataset),
-        )
+            {name: mean.tolist() for name, mean in mean_keypoints(dataset).items()},
+            image_hashes(dataset.samples),
+        ).to(data.device)
         held_out = replace(dataset, samples=[dataset[index] for index in data.held_out])
-        found = self.find_all("thresholds", model, held_out.samples).detections
-        thresholds = model.thresholds | (best_thresholds(held_out, found) if found else {})
-        return replace(model, detector=detector, thresholds=thresholds)
+        found = find_all(run, "thresholds", detector, held_out.samples).detections
+        calibration = Calibration(thresholds | (best_thresholds(held_out, found) if found else {}))
+        return replace(detector, head=learned.head, calibration=calibration).to(data.device)

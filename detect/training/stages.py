@@ -1,4 +1,8 @@
-"""A Lightning module that runs cached stages: passes over images, and solves."""
+"""The Lightning module that runs stages: passes over images, and solves.
+
+A stage is a plain function of its arguments. Its results are cached under a key that
+`detect.training.keys` derives from those arguments and from the code that it runs.
+"""
 
 import threading
 import time
@@ -15,10 +19,11 @@ from lightning import LightningModule, Trainer
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from torch.utils.data import DataLoader
 
-from detect.devices import memory
+from detect.devices import profile
+from detect.hashing import fingerprint
+from detect.threads import on_device, on_threads, single_threaded, workers
 from detect.training.cache import read_entry, write_entry
-from detect.training.keys import fingerprint
-from detect.training.threads import on_device, on_threads, single_threaded, workers
+from detect.training.keys import stage_key
 from detect.training.trimming import Lease
 
 T = TypeVar("T")
@@ -33,17 +38,23 @@ class Stage(Generic[T]):
 
     def __init__(
         self,
-        owner: "StagedModule",
+        owner: "Runner",
         name: str,
         compute: Callable[[list[int]], Sequence[T]],
         items: int | Sequence[str],
-        needs: object,
+        key: str,
         batches: Sequence[Sequence[int]] | None = None,
         device: torch.device | None = None,
     ) -> None:
-        """Results are read onto `device`, or else the owner's. See `batched_stage` for the rest."""
+        """
+        Args:
+            name: Shown in the progress bar, the timings and the cache.
+            compute: Gives the results of one of `batches`, which by default hold one item each.
+            items: Their number, or a hash of each one's content if datasets are to share results.
+            device: Where results are read to, if not the owner's device.
+        """
         names = [str(item) for item in range(items)] if isinstance(items, int) else items
-        folder = owner.cache_dir / name / fingerprint(needs)
+        folder = owner.cache_dir / name / key
         self.name, self.key = name, fingerprint(folder.name, list(names))
         self.batches = [list(batch) for batch in batches or ([i] for i in range(len(names)))]
         self.paths = [folder / f"{name}.stage" for name in names]
@@ -73,26 +84,25 @@ class Stage(Generic[T]):
                 write_entry(self.paths[item], value)
 
 
-class StagedModule(LightningModule):
+class Runner(LightningModule):
     """Runs each stage's missing items through `Trainer.predict`, which shards them over ranks.
 
     Ranks exchange results through the cache, so the only collectives are at a stage's edges.
-    Within a rank, items run on threads, as `detect.training.threads` describes.
+    Within a rank, items run on threads, as `detect.threads` describes.
     """
 
     lease: Lease | None = None
     """Keeps this job's entries while the cache is trimmed."""
 
-    def attach(self, trainer: Trainer, cache_dir: Path, seed: int) -> None:
-        """Choose where stages run and where their results go. Starts the other ranks."""
+    def __init__(self, trainer: Trainer, cache_dir: Path, seed: int) -> None:
+        """Starts the other ranks."""
+        super().__init__()
         self.trainer, self.cache_dir, self.seed = trainer, cache_dir, seed
         self.seconds: defaultdict[str, float] = defaultdict(float)
         self._recent: OrderedDict[Path, tuple[Any, int]] = OrderedDict()
         self._recent_bytes, self._lock = 0, threading.Lock()
         self._run_tasks(lambda items: None, [], 1)
         self.workers = workers(self.root_device)
-        self.memory: int = trainer.strategy.broadcast(memory(self.root_device))
-        """The GPU's, or 0 on a CPU. It reaches keys, so all ranks take the first one's."""
 
     @property
     def root_device(self) -> torch.device:
@@ -104,42 +114,62 @@ class StagedModule(LightningModule):
         yield
         self.seconds[name] += time.perf_counter() - start
 
-    def stage(
+    def key(self, function: Callable[..., Any], *arguments: Any) -> str:
+        """All ranks take the first one's, so that they cannot disagree."""
+        return self.trainer.strategy.broadcast(stage_key(function, *arguments))
+
+    def once(self, name: str, function: Callable[..., T], *arguments: Any) -> T:
+        """`function(*arguments)`, on all cores."""
+        key = self.key(function, *arguments)
+        return self._filled(name, lambda _: [function(*arguments)], 1, key, None, False)[0]
+
+    def each(
         self,
         name: str,
-        compute: Callable[[int], T],
-        items: int | Sequence[str],
-        needs: object,
-        *,
-        threaded: bool = True,
+        function: Callable[..., T],
+        count: int,
+        *arguments: Any,
+        heavy: bool = False,
     ) -> Stage[T]:
-        """Make sure that `compute(item)` is in the cache for each item.
+        """`function(item, *arguments)` for each item below `count`.
 
-        Args:
-            name: Shown in the progress bar, the timings and the cache.
-            items: Their number, or a hash of each one's content if results are to be shared
-                between datasets.
-            needs: All else that the results depend on: settings, code, data and earlier stages.
-            threaded: Whether items run side by side, or one at a time on all cores.
+        Items run side by side or, if `heavy`, one at a time on all cores.
         """
-        return self.batched_stage(
-            name, lambda batch: [compute(batch[0])], items, needs, None, threaded=threaded
+        key = self.key(function, *arguments)
+        return self._filled(
+            name, lambda b: [function(b[0], *arguments)], count, key, None, not heavy
         )
 
-    def batched_stage(
+    def grouped(
+        self, name: str, function: Callable[..., list[T]], groups: list[list[int]], *arguments: Any
+    ) -> Stage[T]:
+        """`function(items, *arguments)` for each group. The grouping must not change a result.
+
+        Groups run side by side on a CPU. One group fills a GPU.
+        """
+        key, count = self.key(function, *arguments), sum(map(len, groups))
+        threaded = not profile(self.root_device).memory
+        return self._filled(name, lambda b: function(b, *arguments), count, key, groups, threaded)
+
+    def together(
+        self, name: str, function: Callable[..., list[T]], count: int, *arguments: Any
+    ) -> Stage[T]:
+        """`function(items, *arguments)` on all cores, once for each rank's share of the items."""
+        key, ranks = self.key(function, *arguments), min(count, self.trainer.world_size)
+        shares = [range(rank, count, ranks) for rank in range(ranks)]
+        return self._filled(name, lambda b: function(b, *arguments), count, key, shares, False)
+
+    def _filled(
         self,
         name: str,
         compute: Callable[[list[int]], Sequence[T]],
-        items: int | Sequence[str],
-        needs: object,
+        count: int,
+        key: str,
         batches: Sequence[Sequence[int]] | None,
-        *,
-        threaded: bool = True,
+        threaded: bool,
     ) -> Stage[T]:
-        """As `stage`, but `compute` takes the items of one of `batches` together."""
         work = partial(on_device, self.root_device, compute) if threaded else compute
-        stage = Stage(self, name, work, items, needs, batches)
-        self.run(stage, threaded=threaded)
+        self.run(stage := Stage(self, name, work, count, key, batches), threaded=threaded)
         return stage
 
     def run(self, *stages: Stage[Any], threaded: bool = True) -> None:
@@ -202,6 +232,6 @@ class StagedModule(LightningModule):
         with self._lock:
             self._recent_bytes += 0 if path in self._recent else entry[1]
             self._recent[path] = entry
-            while self._recent_bytes > (self.memory // 4 or RECENT_BYTES):
+            while self._recent_bytes > (profile(self.root_device).memory // 4 or RECENT_BYTES):
                 self._recent_bytes -= self._recent.popitem(last=False)[1][1]
         return entry

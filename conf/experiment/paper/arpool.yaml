@@ -1,6 +1,7 @@
 # @package _global_
 # Adaptive Region Pooling as its paper has it, without the departures in docs/arpool.md.
 method:
+  crowds: false
   part_overlap: 0.5
   whole_box: false
   context: false

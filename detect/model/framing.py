@@ -1,9 +1,7 @@
-"""An image as the detectors see it: scaled, with its proposals and feature maps."""
+"""The size at which a detector sees an image."""
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cache
 from typing import Self
 
 import torch
@@ -11,13 +9,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from detect.boxes import sides
-from detect.data import load_image
-from detect.features import Extractor, FeatureMap
-from detect.proposals import selective_search
-from detect.records import Record
-from detect.structures import Dataset, Regions, Sample
+from detect.data.images import load_image
+from detect.parts import Part
+from detect.scenes import MOST_PIXELS, USUAL_PIXELS
+from detect.structures import Dataset, Sample
 
-USUAL_PIXELS, MOST_PIXELS = 190_000, 2_000_000
 SMALL_OBJECT_PX = 28
 """Images are scaled so that three quarters of each class's objects are at least this large."""
 
@@ -31,8 +27,7 @@ def _small_side(dataset: Dataset, scale: Callable[[tuple[int, int]], float]) -> 
     return min(float(sizes[labels == label].quantile(0.25)) for label in labels.unique())
 
 
-@dataclass(frozen=True, eq=False)
-class Framing(Record):
+class Framing(Part, kind="framing"):
     """Images are enlarged `zoom` times, or less, so that they have at most `pixels`."""
 
     zoom: float = 1.0
@@ -64,7 +59,7 @@ class Framing(Record):
         height, width = self.size(original)
         return torch.tensor([width / original[1], height / original[0]] * 2)
 
-    def __call__(self, image: Tensor) -> Tensor:
+    def forward(self, image: Tensor) -> Tensor:
         size = self.size(image.shape[1:])
         if size == image.shape[1:]:
             return image
@@ -72,44 +67,3 @@ class Framing(Record):
 
     def load(self, image: Sample) -> Tensor:
         return self(load_image(image.source, image.exif))
-
-    def propose(self, framed: Tensor, seed: int) -> Regions:
-        """2,000 proposals for an image of the usual size, and more for a larger one."""
-        growth = max(1.0, math.sqrt(self.pixels / USUAL_PIXELS))
-        return selective_search(framed.cpu(), round(2000 * growth), seed)
-
-
-class Scene:
-    """One framed image. Each piece is computed, or read from the cache, when first called for."""
-
-    def __init__(
-        self,
-        size: tuple[int, int],
-        extractors: list[Extractor],
-        image: Callable[[], Tensor],
-        regions: Callable[[], Regions],
-        pyramid: Callable[[int], list[FeatureMap]],
-    ) -> None:
-        self.size, self.extractors = size, extractors
-        self.image, self.regions, self._pyramid = cache(image), cache(regions), cache(pyramid)
-
-    def pyramid(self, extractor: int = 0) -> list[FeatureMap]:
-        """The maps that one of `extractors` gives."""
-        return self._pyramid(extractor % len(self.extractors))
-
-    def loaded(self) -> Self:
-        """Fetch the proposals and maps now, so that the device does not wait for them later."""
-        self.regions()
-        for extractor in range(len(self.extractors)):
-            self.pyramid(extractor)
-        return self
-
-    def mirrored(self) -> "Scene":
-        """The scene flipped left to right, without proposals."""
-        return Scene(
-            self.size,
-            self.extractors,
-            lambda: self.image().flip(2),
-            lambda: self.regions()[:0],
-            lambda index: [self.extractors[index].mirror(level) for level in self.pyramid(index)],
-        )

@@ -8,8 +8,8 @@ import numpy as np
 from PIL import Image, ImageDraw
 from torch import Tensor
 
+from detect.drawing.fonts import fit_line, font_for
 from detect.evaluation.masks import stretch_mask
-from detect.report.fonts import fit_line, font_for
 
 Box = Sequence[float]
 Colour = tuple[int, int, int]

@@ -2,8 +2,8 @@
 
 from PIL import Image
 
-from detect.data import ImageSource, load_image
-from detect.report.canvas import Canvas, palette_colour, to_pil
+from detect.data.images import ImageSource, load_image
+from detect.drawing.canvas import Canvas, palette_colour, to_pil
 from detect.structures import Detections
 
 

@@ -8,17 +8,15 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import cache
 from typing import TypeVar
 
 import torch
 
-from detect.devices import chunk_size
+from detect.devices import chunk_size, profile
 
 T = TypeVar("T")
 R = TypeVar("R")
-FEEDERS = 2
-_feeders: dict[torch.device, ThreadPoolExecutor] = {}
-"""They last, since cuDNN keeps its plans for each thread."""
 _starting = threading.Lock()
 
 
@@ -52,19 +50,26 @@ def _start_feeder(device: torch.device) -> None:
         torch.linalg.inv(torch.ones(1, 1, device=device))
 
 
+@cache
+def _feeders(device: torch.device, count: int) -> ThreadPoolExecutor:
+    """They last as long as the process, since cuDNN keeps its plans for each thread."""
+    return ThreadPoolExecutor(count, "feeder", _start_feeder, (device,))
+
+
 def on_device(device: torch.device, work: Callable[..., R], *arguments: object) -> R:
     """Call `work`, which makes many calls to the device, and wait for its result."""
-    if device.type == "cpu" or threading.current_thread().name.startswith("feeder"):
+    count = profile(device).feeders
+    if not count or threading.current_thread().name.startswith("feeder"):
         return work(*arguments)
-    if device not in _feeders:
-        _feeders.setdefault(device, ThreadPoolExecutor(FEEDERS, "feeder", _start_feeder, (device,)))
-    return _feeders[device].submit(work, *arguments).result()
+    with _starting:
+        feeders = _feeders(device, count)
+    return feeders.submit(work, *arguments).result()
 
 
 def workers(device: torch.device) -> int:
     """One per core, and spares that use the cores of those who wait for a GPU."""
     cores = torch.get_num_threads()
-    return cores if device.type == "cpu" else cores + cores // 2
+    return cores + cores // 2 if profile(device).feeders else cores
 
 
 def image_batches(items: Sequence[T], pixels: int, device: torch.device) -> list[list[T]]:

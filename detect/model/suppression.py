@@ -1,19 +1,17 @@
 """From many scored boxes to one detection per object."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 from torchvision.ops import batched_nms, clip_boxes_to_image
 
 from detect.boxes import iou, share_inside, sides
-from detect.records import Record
+from detect.parts import Part
 from detect.structures import Detections
 
-MOST_PER_CLASS = 100
 
-
-def _best_first(found: Detections) -> Detections:
+def best_first(found: Detections) -> Detections:
     return found[found.scores.argsort(descending=True, stable=True)]
 
 
@@ -27,16 +25,20 @@ def class_ranks(found: Detections) -> Tensor:
     return _members(found).cumsum(1).gather(0, found.labels[None])[0] - 1
 
 
-def _classmates(found: Detections, labels: Tensor) -> tuple[Tensor, Tensor]:
+def class_counts(found: Detections, counted: Tensor) -> Tensor:
+    """(C,) how many boxes of each class are (N,) `counted`."""
+    return found.labels.new_zeros(len(found.classes)).index_add_(0, found.labels, counted.long())
+
+
+def _same_class(found: Detections, labels: Tensor) -> tuple[Tensor, Tensor]:
     """For n labels, (n, M) the rows of `found` with each one, and false where they are padding."""
     members = _members(found)
     real, rows = members.byte().topk(int(members.sum(1).max()))
     return rows[labels], real[labels].bool()
 
 
-@dataclass(frozen=True, eq=False)
-class Suppression(Record):
-    """Non-maximum suppression within each class. The boxes that it removes still have a say."""
+class Suppression(Part, kind="suppression"):
+    """Per-class NMS, with box voting and two adjustments of the score."""
 
     iou: float
     blend: float = 0.0
@@ -48,16 +50,15 @@ class Suppression(Record):
     nesting: float = 0.0
     """A score loses up to this much for lying inside a better detection, or around one."""
 
-    def __call__(self, found: Detections, size: tuple[int, int]) -> Detections:
+    def forward(self, found: Detections, size: tuple[int, int]) -> Detections:
         """The survivors, clipped to the image and best first."""
         found = replace(found, boxes=clip_boxes_to_image(found.boxes, size))
-        found = _best_first(found[(sides(found.boxes) > 0).all(1)])
+        found = best_first(found[(sides(found.boxes) > 0).all(1)])
         kept = found[batched_nms(found.boxes, found.scores, found.labels, self.iou).sort().values]
-        kept = kept[class_ranks(kept) < MOST_PER_CLASS]
         if not (len(kept) and (self.blend or self.support or self.nesting)):
             return kept
 
-        rows, real = _classmates(found, kept.labels)
+        rows, real = _same_class(found, kept.labels)
         boxes, behind = found.boxes[rows], found.scores[rows] - kept.scores[:, None]
 
         def overlapping(bar: float) -> Tensor:
@@ -70,12 +71,12 @@ class Suppression(Record):
         scores = kept.scores + self.support * ((1 + overlapping(0.7).sum(1)) / 2).log()
         if self.nesting:
             scores = scores - self.nesting * _nested(kept, scores)
-        return _best_first(replace(kept, scores=scores, adjustments=scores - kept.scores))
+        return best_first(replace(kept, scores=scores, adjustments=scores - kept.scores))
 
 
 def _nested(found: Detections, scores: Tensor) -> Tensor:
     """(N,) the most that a box and a better one of its class share, of the smaller one's area."""
-    rows, real = _classmates(found, found.labels)
+    rows, real = _same_class(found, found.labels)
     own, others = found.boxes[:, None], found.boxes[rows]
     shares = share_inside(own, others)[:, 0].maximum(share_inside(others, own)[..., 0])
     return shares.where(real & (scores[rows] > scores[:, None]), 0).amax(1)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from PIL import Image
 
+PANEL_PX, GAP_PX = 180, 4
 _LOSSLESS_PIXELS = 128 * 128
 
 
@@ -35,3 +36,17 @@ class Gallery:
     title: str
     text: str
     figures: list[Figure]
+
+
+def side_by_side(panels: list[Image.Image]) -> Image.Image:
+    width = sum(panel.width + GAP_PX for panel in panels) - GAP_PX
+    sheet, left = Image.new("RGB", (width, max(panel.height for panel in panels)), "white"), 0
+    for panel in panels:
+        sheet.paste(panel, (left, 0))
+        left += panel.width + GAP_PX
+    return sheet
+
+
+def figures_per_class(classes: int, most: int) -> int:
+    """So that a gallery has about 24 figures, and at least one for each class."""
+    return min(most, max(1, 24 // classes))

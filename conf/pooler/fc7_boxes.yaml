@@ -1,0 +1,1 @@
+_target_: detect.arpool.pooling.Fc7Boxes

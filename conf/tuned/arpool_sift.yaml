@@ -1,0 +1,10 @@
+# @package _global_
+defaults:
+  - /pooler/codes
+
+method:
+  near_misses: 0
+  finalists: 20
+  blend: 0.1
+  support: 0.0
+  nesting: 0.0

@@ -1,0 +1,1 @@
+"""Drawing boxes, masks and captions on pictures."""

@@ -1,0 +1,84 @@
+"""The trained head: pool the elements' responses over each proposal, and classify."""
+
+import torch
+from PIL import Image
+from torch import Tensor
+
+from detect.boxes import iou
+from detect.drawing.gallery import Gallery
+from detect.linear import Linear
+from detect.midlevel.explanation import draw, weigh
+from detect.midlevel.pictures import Pictures
+from detect.midlevel.pooling import Pooler
+from detect.midlevel.scaling import apply
+from detect.model.head import Explanation, Head, Scorer
+from detect.scenes import Scene
+from detect.structures import Detections
+
+KEPT_PER_CLASS = 200
+PROMISING_SCORE = -0.75
+
+
+class MidLevelHead(Head, kind="midlevel"):
+    title = "Mid-level Elements"
+    explanation_key = (
+        "The detection, where its five strongest elements fired, and what the model sees: "
+        "the average images of its 20 strongest elements, put where they fired."
+    )
+
+    pooler: Pooler
+    element_labels: Tensor
+    """(K,) the class that each element was mined from."""
+    cutoffs: Tensor | None
+    """(F,) If given, the linear models see only what a pooled response exceeds this by."""
+    svms: Linear
+    pictures: Pictures
+
+    def forward(self, scene: Scene) -> Scorer:
+        return _Scorer(self, scene)
+
+    def explain(self, scene: Scene, image: Image.Image, one: Detections) -> Explanation:
+        evidence = weigh(self.pooler, self.svms, self.cutoffs, scene, one)
+        return draw(evidence, self.pictures.averages, image, one)
+
+    def galleries(self) -> list[Gallery]:
+        return self.pictures.galleries(self.classes, self.element_labels)
+
+
+def best_proposals(scores: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor]:
+    """The class and the proposal of each candidate, from (C, R) scores.
+
+    A class keeps its best proposals. In a crowd those can leave objects out, so it also keeps the
+    promising ones that overlap none of them.
+    """
+    best, rows = scores.topk(min(len(boxes), max(KEPT_PER_CLASS, len(boxes) // 10)))
+    labels = torch.arange(len(scores), device=rows.device)[:, None].expand_as(rows)
+    kept = [torch.stack([labels, rows]).flatten(1)]
+    for label in (best[:, -1:] > PROMISING_SCORE).nonzero()[:, 0].tolist():
+        others = (scores[label] > PROMISING_SCORE).nonzero()[:, 0]
+        others = others[iou(boxes[others], boxes[rows[label]]).amax(1) < 0.3]
+        kept.append(torch.stack([torch.full_like(others, label), others]))
+    labels, rows = torch.cat(kept, 1)
+    return labels, rows
+
+
+class _Scorer(Scorer):
+    def __init__(self, head: MidLevelHead, scene: Scene) -> None:
+        self.head, self.scene, self.pool = head, scene, head.pooler(scene.pyramid())
+        boxes = scene.regions().boxes
+        self.pooled = self.pool(boxes)
+        scores = apply(head.svms, self.pooled, head.cutoffs).T
+        labels, self.rows = best_proposals(scores, boxes)
+        boxes = boxes[self.rows]
+        self.found = Detections(boxes, scores[labels, self.rows], labels, head.classes, boxes)
+
+    def candidates(self) -> Detections:
+        return self.found
+
+    def apply(self, model: Linear, found: Detections) -> Tensor:
+        if found is self.found:  # The candidates are pooled already.
+            return apply(model, self.pooled, self.head.cutoffs)[self.rows]
+        return apply(model, self.pool(found.boxes), self.head.cutoffs)
+
+    def score(self, found: Detections) -> Tensor:
+        return self.apply(self.head.svms, found).gather(1, found.labels[:, None])[:, 0]

@@ -1,0 +1,45 @@
+"""The settings of Mid-level Elements. `conf/method/midlevel.yaml` describes each."""
+
+from dataclasses import dataclass
+
+from detect.errors import check_choice, check_count, check_number
+from detect.midlevel.mining import MINERS
+from detect.midlevel.pooling import Pooler
+from detect.training.method import Method
+
+
+@dataclass
+class Settings(Method):
+    default_threshold = -0.3
+
+    pooler: Pooler
+    elements: int | str
+    localisers: int | str
+    miner: str
+    regions: int
+    window_cells: int
+    dimensions: int
+    reach: float
+    positive_iou: float
+    negative_iou: float
+    C: float
+
+    def __post_init__(self) -> None:
+        self.check(self.pooler.needs, "hog, fc7, dinov2 or timm")
+        check_count("method.elements", self.elements, auto=True)
+        check_count("method.localisers", self.localisers, 0, auto=True)
+        check_choice("method.miner", self.miner, MINERS)
+        check_choice("method.regions", self.regions, (5, 7))
+        check_choice("method.window_cells", self.window_cells, range(1, 7))
+        check_count("method.dimensions", self.dimensions)
+        check_number("method.reach", self.reach, 1, 3)
+        check_number("method.positive_iou", self.positive_iou, 0.5, 1)
+        check_number("method.negative_iou", self.negative_iou, 0.01, 0.5)
+        check_number("method.C", self.C, 1e-6, 1e6)
+
+    def counts(self) -> tuple[int | None, int | None]:
+        """Elements and localisers per class, with None for `auto`."""
+        elements, localisers = (
+            None if n == "auto" else int(n) for n in (self.elements, self.localisers)
+        )
+        return elements, localisers

@@ -1,0 +1,1 @@
+"""The detector and the parts that both methods share. Nothing here knows of training."""

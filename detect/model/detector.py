@@ -1,0 +1,76 @@
+"""A detector: frontend → head → refiners → suppression → calibration."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Self
+
+import torch
+from torch import Tensor
+from torchvision.ops import clip_boxes_to_image
+
+from detect.model.calibration import Calibration
+from detect.model.frontend import Frontend
+from detect.model.head import Head
+from detect.model.refiners import Refiner
+from detect.model.suppression import Suppression
+from detect.parts import Part
+from detect.scenes import Scene
+from detect.structures import Detections, Sample
+from detect.threads import on_device
+
+
+def _in_photo(found: Detections, scene: Scene) -> Detections:
+    found, scale = found.to("cpu"), scene.scale
+    keypoints = found.keypoints
+    return replace(
+        found,
+        boxes=clip_boxes_to_image(found.boxes / scale, scene.photo.size),
+        proposals=None if found.proposals is None else found.proposals / scale,
+        keypoints=None if keypoints is None else keypoints / torch.cat([scale[:2], torch.ones(1)]),
+    )
+
+
+def image_hashes(images: Sequence[Sample]) -> Tensor:
+    """(n,) int64, from each image's content."""
+    return torch.tensor([int(image.digest[:15], 16) for image in images], dtype=torch.int64)
+
+
+class Detector(Part, kind="detector"):
+    frontend: Frontend
+    head: Head
+    refiners: Sequence[Refiner]
+    suppression: Suppression
+    calibration: Calibration
+    category_ids: dict[str, int]
+    """The classes in order, with their ids in result files."""
+    keypoint_names: dict[str, tuple[str, ...]]
+    mean_keypoints: dict[str, list[list[float]]]
+    """Each class's mean pose: the baseline that transferred keypoints are compared with."""
+    training_images: Tensor
+    """From `image_hashes`. It is empty in a model of format 1."""
+
+    def forward(self, scene: Scene) -> tuple[Detections, Detections | None]:
+        """The detections, best first, and the head's candidates if it found them by matching.
+
+        Both are on the CPU, in the pixels of the original photo.
+        """
+        return on_device(scene.device, self._detect, scene.loaded())
+
+    def _detect(self, scene: Scene) -> tuple[Detections, Detections | None]:
+        scorer = self.head(scene)
+        found = candidates = scorer.candidates()
+        for refiner in self.refiners:
+            found = refiner(found, scorer)
+        found = scorer.annotate(self.suppression(found, scene.size))
+        return _in_photo(found, scene), _in_photo(candidates, scene) if self.head.matches else None
+
+    def has_seen(self, images: Sequence[Sample]) -> Tensor:
+        """(n,) whether it was trained on each image."""
+        return torch.isin(image_hashes(images), self.training_images.cpu())
+
+    def open(self, device: torch.device, weights: str | None, proposals: str | None) -> Self:
+        """A stored detector on a device, with the files that it names but does not hold."""
+        frontend = self.to(device).frontend
+        extractors = [extractor.open(weights, device) for extractor in frontend.extractors]
+        proposer = frontend.proposer.open(proposals)
+        return replace(self, frontend=replace(frontend, extractors=extractors, proposer=proposer))

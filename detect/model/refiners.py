@@ -1,0 +1,55 @@
+"""The steps between a head's candidates and suppression."""
+
+from dataclasses import replace
+
+import torch
+
+from detect.linear import Linear
+from detect.linear.boxes import move
+from detect.model.head import Scorer
+from detect.model.suppression import Suppression, best_first, class_counts, class_ranks
+from detect.parts import Part
+from detect.structures import Detections
+
+
+class Refiner(Part):
+    def forward(self, found: Detections, scorer: Scorer) -> Detections:
+        raise NotImplementedError
+
+
+class Shortlist(Refiner, kind="shortlist"):
+    """Keep each class's best boxes, to bound the cost of the next step."""
+
+    fewest: int
+    promising: float
+    """A class that has more than `fewest` boxes over this score gets that many."""
+    factor: int = 1
+    """Multiplies the count."""
+    iou: float | None = None
+    """Of an NMS that first removes near duplicates."""
+
+    def forward(self, found: Detections, scorer: Scorer) -> Detections:
+        counts = class_counts(found, found.scores > self.promising).clamp(min=self.fewest)
+        found = Suppression(self.iou)(found, scorer.scene.size) if self.iou else best_first(found)
+        return found[class_ranks(found) < self.factor * counts[found.labels]]
+
+
+class BoxRegression(Refiner, kind="box_regression"):
+    linear: Linear
+    """Four outputs for each class in turn."""
+
+    def forward(self, found: Detections, scorer: Scorer) -> Detections:
+        deltas = scorer.apply(self.linear, found).unflatten(1, (-1, 4))
+        own = deltas[torch.arange(len(found), device=deltas.device), found.labels]
+        return replace(found, boxes=move(found.boxes, own))
+
+
+class Rescoring(Refiner, kind="rescoring"):
+    """Score each box again, where it now is."""
+
+    weight: float = 1.0
+    """Of the new score. The old one has the rest."""
+
+    def forward(self, found: Detections, scorer: Scorer) -> Detections:
+        scores = found.scores.lerp(scorer.score(found), self.weight)
+        return replace(found, scores=scores, proposals=found.boxes)

@@ -1,0 +1,35 @@
+"""What a proposer is."""
+
+from collections.abc import Sequence
+from typing import ClassVar, Self
+
+from detect.errors import InputError
+from detect.parts import Part
+from detect.scenes import Photo, Scene
+from detect.structures import Regions
+
+
+class Proposer(Part):
+    """Gives the boxes that a head scores. A subclass needs only `forward`."""
+
+    reads_maps: ClassVar[bool] = False
+    """Whether it uses `scene.pyramid()`. If not, runs with any features share its results."""
+    reads_names: ClassVar[bool] = False
+    """Whether it uses the photo's name or id. If not, results are cached by the pixels alone."""
+
+    def forward(self, scene: Scene) -> Regions:
+        """Ranked regions in the scene's pixels, on any device."""
+        raise NotImplementedError
+
+    def adapt(self, pixels: int) -> Self:
+        """Settle `auto` values, given the most pixels that a framed image has."""
+        return self
+
+    def open(self, path: str | None) -> Self:
+        """The proposer of a stored model, with any file of boxes that the user gives."""
+        if path is not None:
+            raise InputError("a file of proposals is only for a model trained with proposals=file")
+        return self
+
+    def check(self, photos: Sequence[Photo]) -> None:
+        """Refuse, before any work starts, photos that it cannot serve."""
