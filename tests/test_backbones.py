@@ -55,6 +55,7 @@ def test_the_hub_and_a_local_file_give_the_same_map(image, files, device):
 
 def test_tiles_join_into_the_whole_map(image, monkeypatch):
     features = Backbone(RESNET, layer=1, zoom=1).adapt(50, 190_000, CPU)
+    monkeypatch.setattr(backbone, "TILE_CELLS", 999)
     ((whole,),) = features([image])
     monkeypatch.setattr(backbone, "TILE_CELLS", 24)
     monkeypatch.setattr(backbone, "TILE_MARGIN_CELLS", 8)

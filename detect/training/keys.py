@@ -19,11 +19,23 @@ from torch import Tensor
 from detect.hashing import fingerprint
 from detect.parts import Part, field_values
 
+Known = dict[Any, tuple[str, set[Any]]]
+"""For each function or class that has been read: its hash, and the code that it names."""
 
-def stage_key(function: Callable[..., Any], *arguments: Any) -> str:
+
+def stage_key(function: Callable[..., Any], *arguments: Any, known: Known | None = None) -> str:
+    """Pass one `known` to the calls of a run, so that each piece of code is read once."""
     classes: set[type] = set()
     content = fingerprint(*arguments, classes=classes)
-    return fingerprint(content, _Code([function, *classes]).digests())
+    known, reader = {} if known is None else known, _Reader(classes)
+    reached = {function, *classes}
+    waiting = list(reached)
+    while waiting:
+        if (code := waiting.pop()) not in known:
+            known[code] = reader.read(code)
+        waiting += known[code][1] - reached
+        reached |= known[code][1]
+    return fingerprint(content, sorted(known[code][0] for code in reached))
 
 
 def _with_nested(code: CodeType) -> Iterator[CodeType]:
@@ -38,19 +50,16 @@ def _file(module: str) -> bytes:
     return Path(spec.origin).read_bytes() if spec and spec.origin else b""
 
 
-class _Code:
-    def __init__(self, roots: list[Any]) -> None:
-        self.waiting, self.seen = list(roots), set(roots)
-        parts = (root for root in roots if isinstance(root, type) and issubclass(root, Part))
+class _Reader:
+    def __init__(self, classes: set[type]) -> None:
+        """An installed package is the user's own code if it defines one of the parts in use."""
+        parts = (cls for cls in classes if issubclass(cls, Part))
         self.packages = {"detect", *(part.__module__.partition(".")[0] for part in parts)}
 
-    def digests(self) -> list[str]:
-        found = []
-        while self.waiting:
-            code = self.waiting.pop()
-            content = self._class(code) if isinstance(code, type) else self._function(code)
-            found.append(fingerprint(content))
-        return sorted(found)
+    def read(self, code: Any) -> tuple[str, set[Any]]:
+        self.named: set[Any] = set()
+        content = self._class(code) if isinstance(code, type) else self._function(code)
+        return fingerprint(content), self.named
 
     def _is_own(self, module: str) -> bool:
         package = module.partition(".")[0]
@@ -87,13 +96,11 @@ class _Code:
         return self._value([function.__qualname__, bytecode, used, imports, cells, defaults])
 
     def _value(self, value: Any) -> Any:
-        """Data as `fingerprint` takes it. Code is replaced by its name, and waits for its turn."""
+        """Data as `fingerprint` takes it. Code is noted, and replaced by its name."""
         if value is None or isinstance(value, str | bytes | int | float | Tensor):
             return value
         if isinstance(value, type | FunctionType):
-            if value not in self.seen:
-                self.seen.add(value)
-                self.waiting.append(value)
+            self.named.add(value)
             return value.__qualname__
         if isinstance(value, set | frozenset):
             return sorted(fingerprint(self._value(item)) for item in value)

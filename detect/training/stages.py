@@ -23,7 +23,7 @@ from detect.devices import profile
 from detect.hashing import fingerprint
 from detect.threads import on_device, on_threads, single_threaded, workers
 from detect.training.cache import read_entry, write_entry
-from detect.training.keys import stage_key
+from detect.training.keys import Known, stage_key
 from detect.training.trimming import Lease
 
 T = TypeVar("T")
@@ -99,6 +99,7 @@ class Runner(LightningModule):
         super().__init__()
         self.trainer, self.cache_dir, self.seed = trainer, cache_dir, seed
         self.seconds: defaultdict[str, float] = defaultdict(float)
+        self._code: Known = {}
         self._recent: OrderedDict[Path, tuple[Any, int]] = OrderedDict()
         self._recent_bytes, self._lock = 0, threading.Lock()
         self._run_tasks(lambda items: None, [], 1)
@@ -116,7 +117,7 @@ class Runner(LightningModule):
 
     def key(self, function: Callable[..., Any], *arguments: Any) -> str:
         """All ranks take the first one's, so that they cannot disagree."""
-        return self.trainer.strategy.broadcast(stage_key(function, *arguments))
+        return self.trainer.strategy.broadcast(stage_key(function, *arguments, known=self._code))
 
     def once(self, name: str, function: Callable[..., T], *arguments: Any) -> T:
         """`function(*arguments)`, on all cores."""
