@@ -5,7 +5,8 @@ defaults:
 
 model: null  # a model.ckpt
 source: null  # an image, a folder or a glob
-threshold: auto  # the lowest score to keep; auto is each class's own
+confidence: auto  # the lowest to keep, from 0 to 1, or '{cat:0.3,dog:0.6}'; auto is each class's own
+threshold: auto  # the lowest raw score to keep
 pictures: true  # draw the boxes on each image
 explain: false  # also draw why each detection was made
 exif: true  # turn images as their EXIF orientation says

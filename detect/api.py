@@ -17,7 +17,8 @@ from detect.data.images import ImageSource, load_image
 from detect.devices import choose_device
 from detect.drawing.canvas import to_pil
 from detect.drawing.detections import draw_detections
-from detect.errors import InputError, check_number
+from detect.errors import InputError
+from detect.model.calibration import Confidence
 from detect.model.checkpoint import load_model
 from detect.model.detector import Detector
 from detect.model.framing import Framing
@@ -93,17 +94,28 @@ class Model:
 
     @overload
     def detect(  # type: ignore[overload-overlap]  # A path is a sequence of strings.
-        self, images: ImageSource, threshold: float | None = None, *, exif: bool = True
+        self,
+        images: ImageSource,
+        threshold: float | None = None,
+        *,
+        confidence: Confidence = None,
+        exif: bool = True,
     ) -> Result: ...
     @overload
     def detect(
-        self, images: Sequence[ImageSource], threshold: float | None = None, *, exif: bool = True
+        self,
+        images: Sequence[ImageSource],
+        threshold: float | None = None,
+        *,
+        confidence: Confidence = None,
+        exif: bool = True,
     ) -> list[Result]: ...
     def detect(
         self,
         images: ImageSource | Sequence[ImageSource],
         threshold: float | None = None,
         *,
+        confidence: Confidence = None,
         exif: bool = True,
     ) -> Result | list[Result]:
         """Find objects, with boxes in the pixels of the image as given.
@@ -112,17 +124,20 @@ class Model:
             images: A path, PIL image, (H, W, 3) array or (3, H, W) tensor, or a list of them.
             threshold: The lowest score to keep. By default, each class's own. `-math.inf` keeps
                 every box that survives suppression.
+            confidence: The lowest confidence to keep, from 0 to 1, in place of the classes' own
+                thresholds: one number, a dict by class name, or a list in the order of `classes`.
             exif: Whether to turn images as their EXIF orientation says.
         """
         if not isinstance(images, list | tuple):
-            return self.detect([cast(ImageSource, images)], threshold, exif=exif)[0]
+            one = [cast(ImageSource, images)]
+            return self.detect(one, threshold, confidence=confidence, exif=exif)[0]
 
         def checked(_: int, outcome: Result | InputError) -> Result:
             if isinstance(outcome, InputError):
                 raise outcome
             return outcome
 
-        return list(self.stream(images, threshold, exif, checked))
+        return list(self.stream(images, threshold, exif, checked, confidence))
 
     def scene(self, photo: Photo, image: Tensor) -> Scene:
         framed = self.detector.frontend.framing(image)
@@ -134,10 +149,10 @@ class Model:
         threshold: float | None,
         exif: bool,
         finish: Callable[[int, Result | InputError], T],
+        confidence: Confidence = None,
     ) -> Iterator[T]:
         """Yield `finish(position, result or error)` for each image. It runs on worker threads."""
-        if threshold is not None:
-            check_number("threshold", threshold, -torch.inf, torch.inf)
+        select = self.detector.calibration.selector(threshold, confidence)
         detector, frontend = self.detector, self.detector.frontend
 
         def work(batch: list[int]) -> list[T]:
@@ -152,10 +167,8 @@ class Model:
             frontend.extract(list(scenes.values()))
             for index, scene in scenes.items():
                 found, _ = detector(scene)
-                confident = detector.calibration.confident(found)
-                fields = vars(found[confident if threshold is None else found.scores >= threshold])
                 outcomes[index] = Result(
-                    **fields, model=self, pixels=pixels[index], photo=scene.photo
+                    **vars(select(found)), model=self, pixels=pixels[index], photo=scene.photo
                 )
             return [finish(index, outcomes[index]) for index in batch]
 

@@ -150,6 +150,8 @@ class Detections(Table):
     """(N, K, 3), `arpool` only: transferred x, y and visibility, which is 0 where there is none."""
     adjustments: Tensor | None = None
     """(N,) the part of each score that came from the boxes around it, in suppression."""
+    confidences: Tensor | None = None
+    """(N,) the chance that each detection is correct. Every model gives it; a file may not."""
 
     def __len__(self) -> int:
         return len(self.scores)

@@ -150,11 +150,12 @@ def evaluate(config: Config) -> None:
 
 def predict(config: Config) -> None:
     flags = {key: config[key] for key in ("pictures", "explain", "exif")}
-    check_keys(config, ("run_dir", "source", "threshold", "device", *MODEL_KEYS, *flags))
+    limits = "threshold", "confidence"
+    check_keys(config, ("run_dir", "source", *limits, "device", *MODEL_KEYS, *flags))
     for key, value in flags.items():
         check_flag(key, value)
     check_number("threshold", config["threshold"], -float("inf"), float("inf"), auto=True)
-    threshold = None if config["threshold"] == "auto" else config["threshold"]
+    threshold, confidence = (None if config[key] == "auto" else config[key] for key in limits)
     path, source = _path(config, "model"), _path(config, "source")
     run_dir = HydraConfig.get().runtime.output_dir
     process.stop_message = f"Stopped. To continue, run the same command with run_dir={run_dir}"
@@ -167,7 +168,9 @@ def predict(config: Config) -> None:
     _import_parts(config["imports"])
     model = load(path, config["device"], config["weights"], config["proposals"]["path"])
     folder = _folder(config | {"source": str(source)}, results=PREDICTION)
-    predicting.predict(model, files, folder, threshold, source=source, **flags)
+    predicting.predict(
+        model, files, folder, threshold, source=source, confidence=confidence, **flags
+    )
 
 
 def _message(error: Exception) -> str | None:

@@ -10,7 +10,7 @@ from detect.structures import Detections
 def draw_detections(
     image: ImageSource, detections: Detections, *, transfer: bool = False
 ) -> Image.Image:
-    """A copy of the image with each detection's box, class and score. The best lie on top.
+    """A copy of the image with each detection's box, class and confidence. The best lie on top.
 
     `transfer` adds the masks and keypoints of detections that have them.
     """
@@ -29,8 +29,9 @@ def paint_detections(canvas: Canvas, detections: Detections, *, transfer: bool =
             canvas.mask(mask, box, colour)
     for box, colour in zip(boxes, colours):
         canvas.box(box, colour)
-    for box, colour, name, score in zip(boxes, colours, found.names, found.scores.tolist()):
-        canvas.label(box, f"{name} {score:.2f}", colour)
+    shown = found.scores if found.confidences is None else found.confidences
+    for box, colour, name, value in zip(boxes, colours, found.names, shown.tolist()):
+        canvas.label(box, f"{name} {value:.2f}", colour)
     if transfer and found.keypoints is not None:
         for keypoints in found.keypoints:
             canvas.keypoints(keypoints)

@@ -27,8 +27,8 @@ def write_detections(
     """Write COCO results, unrounded, one row to a line.
 
     Rows also have `category_name`, `file_name` if `file_names` gives one for each image, and
-    `exemplar` where there is one. `transfer` adds any masks and keypoints. A class that is not in
-    `category_ids` gets the id -1.
+    `confidence` and `exemplar` where there are any. `transfer` adds any masks and keypoints. A
+    class that is not in `category_ids` gets the id -1.
     """
     images: list[dict[str, Any]] = [{"image_id": image_id} for image_id in image_ids]
     if file_names is not None:
@@ -102,6 +102,8 @@ def _columns(found: Detections, id_of: Mapping[str, int]) -> dict[str, list[Any]
         "bbox": to_xywh(found.boxes.cpu().double().numpy()).tolist(),
         "score": found.scores.tolist(),
     }
+    if found.confidences is not None:
+        columns["confidence"] = found.confidences.tolist()
     if found.exemplars is not None:
         columns["exemplar"] = found.exemplars.tolist()
     return columns

@@ -62,7 +62,8 @@ class Detector(Part, kind="detector"):
         for refiner in self.refiners:
             found = refiner(found, scorer)
         found = scorer.annotate(self.suppression(found, scene.size))
-        return _in_photo(found, scene), _in_photo(candidates, scene) if self.head.matches else None
+        found = self.calibration(_in_photo(found, scene))
+        return found, _in_photo(candidates, scene) if self.head.matches else None
 
     def has_seen(self, images: Sequence[Sample]) -> Tensor:
         """(n,) whether it was trained on each image."""

@@ -127,6 +127,7 @@ def migrate(model: Fields) -> tuple[Fields, dict[str, Tensor]]:
     method, framing = old["detector"]["fields"], _renamed("framing", old["framing"])
     head, refiners = _arpool(method, old["extractors"]) if "svrs" in method else _midlevel(method)
     limit = round(2000 * max(1.0, math.sqrt(framing["settings"]["pixels"] / 190_000)))
+    slope = 12.0 if "svrs" in method else 5.0  # An SVR's scores span less than an SVM's.
     detector = _part(
         "detector",
         frontend=_part(
@@ -138,7 +139,7 @@ def migrate(model: Fields) -> tuple[Fields, dict[str, Tensor]]:
         head=head,
         refiners=refiners,
         suppression=_renamed("suppression", method["suppression"]),
-        calibration=_part("calibration", thresholds=old["thresholds"]),
+        calibration=_part("calibration", thresholds=old["thresholds"], slope=slope),
         category_ids=old["category_ids"],
         keypoint_names=old["keypoint_names"],
         mean_keypoints={name: mean.tolist() for name, mean in old["mean_keypoints"].items()},

@@ -22,6 +22,7 @@ from detect.api import Model, Result
 from detect.errors import InputError
 from detect.evaluation.writing import detection_rows, write_rows
 from detect.files import write_bytes, write_text
+from detect.model.calibration import Confidence
 from detect.runs.finished import Finished, Outcome, stamp
 from detect.runs.folder import RunFolder
 
@@ -49,12 +50,14 @@ def predict(
     explain: bool,
     exif: bool,
     source: Path | None = None,
+    confidence: Confidence = None,
 ) -> None:
     """Write `detections.json` and pictures. Unreadable files are reported, and left out.
 
     Images that an earlier run finished are kept. File names are relative to `source` if that is a
     folder, and else to the folder that holds all the files.
     """
+    model.detector.calibration.selector(threshold, confidence)  # Refuse before writing.
     photos = _photos(files, source)
     model.detector.frontend.proposer.check([scenes.Photo((0, 0), str(p.file)) for p in photos])
     folder.claim(model.detector)
@@ -77,7 +80,7 @@ def predict(
         for start in range(0, len(waiting), MOST_QUEUED):
             chunk = waiting[start : start + MOST_QUEUED]
             paths = [photo.file for photo in chunk]
-            errors = model.stream(paths, threshold, exif, partial(finish, chunk))
+            errors = model.stream(paths, threshold, exif, partial(finish, chunk), confidence)
             yield from zip(chunk, errors, strict=True)
 
     skipped = {}
