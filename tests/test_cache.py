@@ -21,7 +21,8 @@ from detect.training.keys import stage_key
 from detect.training.passes import find_all
 
 BASES = {
-    "arpool": "method=arpool method.N=8 method.N_train=8 method.exemplars=2",
+    "arpool": "method=arpool method.N=8 method.N_train=8 method.exemplars=2 "
+    "method.most_matches=15 method.most_hard_negatives=5",
     "midlevel": "method=midlevel method.elements=6 method.localisers=2 method.dimensions=12",
 }
 FEATURES = {
@@ -38,6 +39,8 @@ CHANGES = {
         "blend": 0.0, "support": 0.4, "nesting": 0.4, "proposals.limit": 300,
         "features.step_px": 10, "features.bin_sizes_px": [5], "features.words": 24,
         "features.neighbours": 2, "near_misses": 3, "finalists": 1, "seed": 1,
+        "most_matches": "null", "most_hard_negatives": 1, "features.root": False,
+        "labelled_masks": False, "most_negative_images": 1,
     },
     "midlevel": {
         "elements": 4, "localisers": 0, "miner": "modes", "regions": 5, "window_cells": 2,
@@ -49,6 +52,7 @@ CHANGES = {
     },
 }  # fmt: skip
 ELSEWHERE = {"matching", "matching_words", "crowds", "features", "proposals", "pooler"}
+ELSEWHERE |= {"prefer_labelled", "matching_root"}  # test_arpool_paper.py
 
 
 @pytest.fixture(autouse=True)
@@ -59,8 +63,6 @@ def low_caps(monkeypatch):
     monkeypatch.setattr(examples, "HARD_NEGATIVES", (100, 200))
     monkeypatch.setattr(clustering, "MOST_CLUSTERED", 3)
     monkeypatch.setattr(regression, "MOST_ROWS", 40)
-    monkeypatch.setattr(svr, "MOST_MATCHES", 15)
-    monkeypatch.setattr(svr, "MOST_HARD_NEGATIVES", 5)
 
 
 @pytest.fixture(autouse=True)

@@ -8,7 +8,9 @@ defaults:
   - _self_
 
 features:
+  root: false
   words: 8192
+  neighbours: 5
 data:
   train: train
   test: val

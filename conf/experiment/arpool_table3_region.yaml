@@ -8,4 +8,6 @@ defaults:
   - _self_
 
 features:
+  root: false
   words: 8192
+  neighbours: 5

@@ -8,6 +8,8 @@ defaults:
   - _self_
 
 features:
+  root: false
   words: 8192
+  neighbours: 5
 method:
   pooling: spm

@@ -12,3 +12,4 @@ features:
 method:
   matching: sift
   matching_words: 8192
+  matching_root: false

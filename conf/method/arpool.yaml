@@ -11,14 +11,20 @@ method:
   crowds: true  # raise N in an image with more objects than it can cover
   L: 10  # most parts per exemplar
   exemplars: auto  # per class; auto is about twice the root of its objects, at most 50
-  pooling: region  # or spm, the paper's spatial pyramid
+  prefer_labelled: true  # choose exemplars that have keypoints or a mask
+  labelled_masks: true  # transfer an exemplar's labelled mask, not the union of its parts
+  pooling: region  # or spm, the paper's spatial pyramid, or both
   matching: features  # or sift, to cluster and match on SIFT whatever is pooled
   matching_words: auto  # the codebook of that SIFT
+  matching_root: true  # and whether it is RootSIFT
   part_overlap: 0.2  # a part is dropped above this mask IoU with a larger one
   whole_box: true  # the whole box is the first of the L parts
   context: true  # also pool four strips around the box
   true_boxes: true  # also train on the true boxes
   near_misses: 16  # and on so many random proposals on objects, per image
+  most_matches: 12000  # per exemplar; past it, positive images are sampled; null is no limit
+  most_negative_images: 1500  # searched for each class's hard negatives; null is no limit
+  most_hard_negatives: 4000  # per exemplar; null is no limit
   mirror: true  # also train on mirrored matches
   likeness: 0.7  # from 0 to 1: weight objects by how much they look like the exemplar
   vote: true  # score a box by the mean of the exemplars that chose it, not the best

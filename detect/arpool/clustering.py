@@ -1,7 +1,7 @@
 """Representative exemplars by spectral clustering, and their parts (section 2 of the paper)."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 import torch.nn.functional as F
@@ -75,7 +75,16 @@ def choose_exemplars(similarity: Tensor, count: int | None, preferred: Tensor) -
     return torch.stack(chosen)
 
 
-def cluster(label: int, data: TrainingSet, matcher: Pooler, count: int | None) -> list[Chosen]:
+def _labelled(data: TrainingSet, objects: list[tuple[int, int]]) -> Tensor:
+    """Whether each object has most of its keypoints or, if none has any, a mask."""
+    points = torch.tensor([data.dataset[i].keypoints[n, :, 2].count_nonzero() for i, n in objects])
+    masked = torch.tensor([data.dataset[i].masks[n] is not None for i, n in objects])
+    return (points > 0) & (points >= 0.7 * points.max()) if points.any() else masked
+
+
+def cluster(
+    label: int, data: TrainingSet, matcher: Pooler, count: int | None, prefer_labelled: bool
+) -> list[Chosen]:
     """Choose a class's exemplars by the similarity of their spatial pyramids."""
     objects = data.objects[label]
     if count and count > len(objects):
@@ -89,9 +98,7 @@ def cluster(label: int, data: TrainingSet, matcher: Pooler, count: int | None) -
     scenes = (data.scenes[image] for image, _ in objects)
     pyramids = pool_each(matcher, scenes, boxes, layouts.PYRAMID, -1).to_dense().float()
     similarity = (pyramids @ pyramids.T).clamp(min=0)
-    points = torch.tensor([data.dataset[i].keypoints[n, :, 2].count_nonzero() for i, n in objects])
-    masked = torch.tensor([data.dataset[i].masks[n] is not None for i, n in objects])
-    preferred = (points > 0) & (points >= 0.7 * points.max()) if points.any() else masked
+    preferred = _labelled(data, objects) & prefer_labelled
     chosen = choose_exemplars(similarity, count, preferred.to(data.device))
     spreads, means = (values.tolist() for values in torch.std_mean(similarity[chosen], 1))
     return [(*objects[i], *pair) for i, *pair in zip(chosen.tolist(), means, spreads)]
@@ -108,12 +115,17 @@ class PartRules:
     pooling: str
     whole_box: bool
     context: bool
+    labelled_masks: bool
 
     def layout(self, parts: Tensor) -> Tensor:
         masks = layouts.from_parts(parts)
         if self.whole_box or not len(parts):
             masks = torch.cat([layouts.WHOLE, masks])
-        masks = layouts.PYRAMID if self.pooling == "spm" else _padded(masks[: self.most], self.most)
+        masks = _padded(masks[: self.most], self.most)
+        if self.pooling == "spm":
+            masks = layouts.PYRAMID
+        elif self.pooling == "both":  # The pyramid has the whole box already.
+            masks = torch.cat([masks[int(self.whole_box) :], layouts.PYRAMID])
         return torch.cat([masks, layouts.CONTEXT]) if self.context else masks
 
 
@@ -128,6 +140,8 @@ def find_parts(
             data.dataset[image],
             data.boxes(image, [number]),
         )
+        if not rules.labelled_masks:
+            labelled = replace(labelled, masks=(None,) * len(labelled.masks))
         has_masks, regions = scene.regions().has_masks, scene.regions()
         if not has_masks:
             regions = selective_search(scene.pixels(), seed=data.seed).to(data.device)

@@ -4,7 +4,7 @@ import math
 
 import torch
 
-from detect.arpool.svr import MOST_HARD_NEGATIVES, SvrTask
+from detect.arpool.svr import SvrTask
 from detect.devices import profile
 from detect.linear.blockwise import BLOCK_ROWS
 
@@ -26,7 +26,7 @@ def group_exemplars(task: SvrTask) -> list[list[int]]:
     groups = []
     for label, images in enumerate(task.images):
         matched = sum(len(task.matches[image].samples[label].ious) for image in images)
-        size = max(1, room // ((1 + task.mirror / 2) * matched + MOST_HARD_NEGATIVES))
+        size = max(1, room // ((1 + task.mirror / 2) * matched + task.hard_negatives(label)))
         own = torch.arange(len(task.exemplars))[task.exemplars.of_class(label)]
         groups += [group.tolist() for group in own.tensor_split(math.ceil(len(own) / size))]
     return groups

@@ -18,16 +18,16 @@ from detect.training.examples import TrainingSet
 from detect.training.stages import Stage
 
 HARD_SCORE = 0.3
-MOST_MATCHES, MOST_HARD_NEGATIVES = 12_000, 4_000
-"""Rows per exemplar. They bound memory whatever the size of the dataset."""
-MOST_NEGATIVE_IMAGES = 1500
 FIRST_TOLERANCE, TOLERANCE = 0.25, 0.04
 """Relative duality gaps. The first SVRs only choose the hard negatives."""
 
 
-def positive_images(data: TrainingSet, label: int, matches_each: int) -> list[int]:
+def positive_images(
+    data: TrainingSet, label: int, matches_each: int, most_matches: int | None
+) -> list[int]:
     """The images with a class, or a random share of them that gives enough matches."""
-    images, most = data.images_with(label), MOST_MATCHES // matches_each + 1
+    images = data.images_with(label)
+    most = most_matches // matches_each + 1 if most_matches else len(images)
     return [images[i] for i in sample(len(images), most, generator(data.seed, label)).tolist()]
 
 
@@ -46,6 +46,16 @@ class SvrTask:
     epsilon: float
     mirror: bool
     likeness: float
+    most_negative_images: int | None
+    most_hard_negatives: int | None
+
+    def negative_images(self, label: int) -> list[int]:
+        return self.data.background_images(label)[: self.most_negative_images]
+
+    def hard_negatives(self, label: int) -> int:
+        """The most that one of a class's exemplars can get."""
+        searched = len(self.negative_images(label)) * self.matches[0].outside.shape[1]
+        return min(searched, self.most_hard_negatives or searched)
 
 
 def train_svrs(group: list[int], task: SvrTask) -> list[tuple[Linear, Linear]]:
@@ -68,14 +78,15 @@ class _Trainer:
         views = [(index, False) for index in positive_images]
         views += [(index, True) for index in positive_images if self.task.mirror]
         samples = [self._samples(*view) for view in views]
-        store = RowStore(sum(len(own.ious) for own in samples) + MOST_HARD_NEGATIVES)
+        negatives = self.task.hard_negatives(self.label)
+        store = RowStore(sum(len(own.ious) for own in samples) + negatives)
         width = self.exemplars.layouts.shape[1] * max(4096, self.exemplars.appearance.shape[1])
         step = images_at_once(self.data.device, samples[0].ious.numel() * width)
         for start in range(0, len(views), step):
             self._add_positives(store, views[start : start + step], samples[start : start + step])
 
-        first, limits = self._solve(store, validation=False), store.counts + MOST_HARD_NEGATIVES
-        images = self.data.background_images(self.label)[:MOST_NEGATIVE_IMAGES]
+        first, limits = self._solve(store, validation=False), store.counts + negatives
+        images = self.task.negative_images(self.label)
         for start in range(0, len(images), step):
             self._add_hard_negatives(store, images[start : start + step], first, limits)
             if (store.counts == limits).all():

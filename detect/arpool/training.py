@@ -22,8 +22,9 @@ class RegionPooling(Settings):
 
         # Section 2: representative exemplars, and their parts.
         count = None if self.exemplars == "auto" else self.exemplars
-        chosen = run.each("exemplars", cluster, classes, data, matcher, count)
-        rules = PartRules(self.L, self.part_overlap, self.pooling, self.whole_box, self.context)
+        chosen = run.each("exemplars", cluster, classes, data, matcher, count, self.prefer_labelled)
+        layout = self.L, self.part_overlap, self.pooling, self.whole_box, self.context
+        rules = PartRules(*layout, self.labelled_masks)
         exemplars = concatenate(
             run.each("parts", find_parts, classes, data, chosen, matcher, rules)
         )
@@ -31,9 +32,10 @@ class RegionPooling(Settings):
         # Section 3: coarse matching, then an SVR for each exemplar on its pooled matches.
         boxes = self.N_train, self.near_misses, self.true_boxes
         matches = run.each("matching", match, len(data), data, exemplars, matcher, *boxes)
-        images = [positive_images(data, label, self.N_train) for label in range(classes)]
+        images = [positive_images(data, c, self.N_train, self.most_matches) for c in range(classes)]
         fitting = self.C, self.epsilon, self.mirror, self.likeness
-        task = SvrTask(data, exemplars, matches, images, pooler, matcher, *fitting)
+        caps = self.most_negative_images, self.most_hard_negatives
+        task = SvrTask(data, exemplars, matches, images, pooler, matcher, *fitting, *caps)
         pairs = run.grouped("svrs", train_svrs, group_exemplars(task), task)
         svrs, validation_svrs = map(concatenate, zip(*pairs))
 

@@ -1,4 +1,4 @@
-"""Dense RootSIFT, coded by LLC into a sparse map."""
+"""Dense SIFT, coded by LLC into a sparse map."""
 
 import math
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from kornia.color import rgb_to_grayscale
 from kornia.filters import gaussian_blur2d, spatial_gradient
 from torch import Tensor
 
-from detect.errors import InputError, check_count
+from detect.errors import InputError, check_count, check_flag
 from detect.features.llc import encode, kmeans
 from detect.features.maps import Extractor, FeatureMap
 from detect.hashing import generator, sample
@@ -40,12 +40,12 @@ def _into_bins(votes: Tensor, points: int, bin_px: int) -> Tensor:
     return torch.cat(pieces, -1)
 
 
-def dense_sift(grey: Tensor, step_px: int, bin_px: int) -> Tensor:
-    """RootSIFT at the centres of a grid of about `step_px` that tiles (B, 1, H, W) images.
+def dense_sift(grey: Tensor, step_px: int, bin_px: int, root: bool = True) -> Tensor:
+    """SIFT at the centres of a grid of about `step_px` that tiles (B, 1, H, W) images.
 
     The image is blurred with σ = bin_px / 6. Gradients vote linearly into 8 angles and
-    bilinearly into 4×4 bins. The histogram is scaled to unit length, clipped at 0.2, scaled to
-    sum 1, and rooted.
+    bilinearly into 4×4 bins. The histogram is scaled to unit length, clipped at 0.2, and
+    scaled to unit length again or, with `root`, to sum 1 and then rooted.
 
     Returns:
         (B, rows, columns, 128), ordered by bin row, bin column, then angle.
@@ -64,7 +64,8 @@ def dense_sift(grey: Tensor, step_px: int, bin_px: int) -> Tensor:
     histograms = histograms.view(-1, 8, columns, 4, rows, 4).permute(0, 4, 2, 5, 3, 1).flatten(3)
     textured = histograms.sum(3, keepdim=True) >= MIN_CONTRAST * (4 * bin_px) ** 2
     clipped = F.normalize(histograms, dim=3).clamp_(max=0.2)
-    return F.normalize(clipped, p=1, dim=3).sqrt_() * textured
+    scaled = F.normalize(clipped, p=1 if root else 2, dim=3)
+    return (scaled.sqrt_() if root else scaled) * textured
 
 
 class Sift(Extractor, kind="sift"):
@@ -81,9 +82,11 @@ class Sift(Extractor, kind="sift"):
     neighbours: int = 5
     codebook: Tensor = learned()
     """(V, 128)"""
+    root: bool = True
 
     def __post_init__(self) -> None:
         check_count("features.step_px", self.step_px)
+        check_flag("features.root", self.root)
         check_count("features.neighbours", self.neighbours)
         check_count("features.words", self.words, self.neighbours, auto=True)
         if isinstance(self.words, int) and (self.words % 2 or self.words > 2**15):
@@ -96,7 +99,8 @@ class Sift(Extractor, kind="sift"):
     def describe(self, images: Tensor) -> Tensor:
         """(B, rows, columns, bin sizes, 128) descriptors."""
         grey = rgb_to_grayscale(images)
-        return torch.stack([dense_sift(grey, self.step_px, size) for size in self.bin_sizes_px], 3)
+        sizes = [dense_sift(grey, self.step_px, size, self.root) for size in self.bin_sizes_px]
+        return torch.stack(sizes, 3)
 
     def fit(self, scenes: Sequence[Scene], seed: int) -> Self:
         """Learn the codebook from about 40 descriptors a word, out of at most 200 images."""

@@ -1,7 +1,17 @@
 # @package _global_
 # Adaptive Region Pooling as its paper has it, without the departures in docs/arpool.md.
+proposals:
+  limit: 2000
 method:
+  N: 20
+  N_train: 50
+  L: 10
+  exemplars: auto
+  pooling: region
+  nms_iou: 0.3
   crowds: false
+  prefer_labelled: false
+  labelled_masks: false
   part_overlap: 0.5
   whole_box: false
   context: false
