@@ -15,8 +15,8 @@ from detect.linear.boxes import fit_deltas, move
 from detect.midlevel.embedding import Embedding, gather_windows, locate, window_boxes, window_grids
 from detect.midlevel.kernels import rectangle_maxima, respond
 from detect.midlevel.mining import MINERS, mine, rank_by_coverage
-from detect.midlevel.patches import positive_bags, sample_windows
-from detect.midlevel.pooling import MaxPooler
+from detect.midlevel.patches import MiningFrame, positive_bags, sample_windows
+from detect.midlevel.pooling import MaxPooler, usable_levels
 from detect.midlevel.scaling import Standardising, apply
 
 SIZE = 3
@@ -120,6 +120,22 @@ def test_pooling_matches_loop(pyramid, embedding, elements, regions, count, devi
     assert not fast[2:3].any()
 
 
+def test_the_papers_levels_are_upsampled_only_for_small_boxes():
+    scales = [2, 1, 0.5, 0.25]
+    pyramid = [
+        FeatureMap(torch.zeros(int(48 * s), int(64 * s), 1), (0, 0, 512, 384)) for s in scales
+    ]
+    boxes = torch.tensor([[0.0, 0, 400, 300], [0, 0, 90, 90], [0, 0, 70, 100], [0, 0, 9, 9]])
+    expected = [[0, 1, 1, 1], [0, 1, 0, 0], [1, 1, 0, 0], [1, 0, 0, 0]]
+    assert usable_levels(pyramid, boxes, all_levels=True).int().tolist() == expected
+
+
+def test_the_papers_patches_lie_inside_the_dilated_box(pyramid):
+    box, (windows, levels) = torch.tensor([[40.0, 20, 120, 100]]), window_boxes(pyramid, SIZE)
+    drawn = windows[MiningFrame(1.25, 0, 1, True).odds(pyramid, windows, levels, box)[0] > 0]
+    assert [*drawn[:, :2].amin(0), *drawn[:, 2:].amax(0)] == [32, 16, 128, 104]
+
+
 def test_triton_responds_and_pools_as_the_cpu_does(pyramid, embedding, elements, triton_device):
     from detect.midlevel import kernels_triton
 
@@ -159,10 +175,12 @@ def test_the_first_elements_are_the_top_elements(device):
     assert (order[0], order[-1]) == (3, 7)  # A copy of a chosen element adds nothing.
 
 
-def test_scaling_folds_into_the_weights(device):
+@pytest.mark.parametrize("threshold", [0.5, None])
+def test_scaling_folds_into_the_weights(threshold, device):
     pooled = torch.randint(256, (40, 12), generator=seeded()).byte().to(device)
     model = Linear(torch.randn(2, 12, generator=seeded()), torch.tensor([0.5, -1])).to(device)
-    scaling = Standardising.fit(pooled)
+    scaling = Standardising.fit(pooled, threshold)
+    assert bool(scaling.cutoffs.any()) == (threshold is not None)
     assert scaling(pooled).to_dense().norm(dim=1).mean().item() == pytest.approx(1, abs=1e-3)
     folded, atol = (
         apply(scaling.fold(model), pooled, scaling.cutoffs),
@@ -188,7 +206,7 @@ def test_bags_hold_the_windows_at_their_boxes(device, tmp_path):
     method = build("method=midlevel", "features.levels_per_octave=1", "features.upsample=1")
     data = method.prepare(runner(tmp_path, device=device), demo_dataset("train", 4))
     embedding = Embedding.fit(sample_windows(data, 4, 2000), 4, 16)
-    for bags in positive_bags(data, 0, embedding, 1.5, 5, seeded()):
+    for bags in positive_bags(data, 0, embedding, MiningFrame(1.25, 0.15, 1.5, False), 5, seeded()):
         for number, (vectors, boxes, image) in enumerate(zip(*vars(bags).values())):
             scene = data.scenes[int(image)]
             if number % 2:

@@ -12,11 +12,17 @@ method:
   regions: 7  # pooling regions: 5 or 7
   window_cells: 1  # an element's side
   dimensions: 256  # whitened directions
+  dilation: 1.25  # elements are mined in true boxes enlarged so many times
+  overhang: 0.15  # the share of a mined patch that may lie outside that
   reach: 1.5  # HOG: a proposal is pooled enlarged so many times
+  all_levels: false  # HOG: pool every level, not just those where that is 7 to 24 cells across
+  response_threshold: 0.5  # HOG: SVMs see the excess of a standardised response over this; or null
   positive_iou: 0.7  # from which a proposal is a positive; 1 means only true boxes
   negative_iou: 0.4  # below which it is a negative
+  positive_weight: 2.0  # multiplies C for positives
   C: 0.4  # of the SVMs
   box_regression: true  # move each box by a ridge regression
+  box_iou: 0.45  # it learns from the proposals with this IoU or more
   box_penalty: 2.0  # the ridge penalty of box regression
   rescore: true  # score each box again where regression put it
   nms_iou: 0.3  # a box is suppressed above this IoU with a better one of its class

@@ -14,20 +14,23 @@ from detect.midlevel.examples import MOST_REGRESSION_ROWS, Examples, Labelling
 from detect.midlevel.pooling import Pooler
 from detect.midlevel.scaling import Scaling
 from detect.records import concatenate
-from detect.training.examples import NEAR_IOU, TrainingSet
+from detect.training.examples import TrainingSet
 from detect.training.stages import Stage
 
-POSITIVE_WEIGHT = 2
 SCALING_IMAGES, SCALING_ROWS = 1000, 4000
 
 
 def fit_scaling(
-    data: TrainingSet, first: Stage[Examples], pooler: Pooler, labelling: Labelling
+    data: TrainingSet,
+    first: Stage[Examples],
+    pooler: Pooler,
+    labelling: Labelling,
+    threshold: float | None,
 ) -> Scaling:
     random = generator(data.seed)
     images = sample(len(data), SCALING_IMAGES, random).tolist()
     pooled = torch.cat([labelling.useful(first[index]).pooled for index in images])
-    return pooler.scaling(pooled[sample(len(pooled), SCALING_ROWS, random)])
+    return pooler.scaling(pooled[sample(len(pooled), SCALING_ROWS, random)], threshold)
 
 
 def _gather(stages: list[Stage[Examples]], labelling: Labelling) -> Examples:
@@ -56,6 +59,7 @@ def fit_svms(
     scaling: Scaling,
     labelling: Labelling,
     C: float,
+    positive_weight: float,
     validation: bool,
 ) -> list[Linear]:
     """Each label's SVM, in one solve. With `validation`, a second row ignores held-out images."""
@@ -63,7 +67,7 @@ def fit_svms(
     scaling = scaling.to(examples.pooled.device)
     ious = examples.ious[:, labels].repeat_interleave(rows_each, 1)
     positive = labelling.positive(ious)
-    costs = C * (POSITIVE_WEIGHT * positive + labelling.negative(ious))
+    costs = C * (positive_weight * positive + labelling.negative(ious))
     if validation:
         costs[examples.held_out, 1::2] = 0
     svms = scaling.fold(fit_svm(scaling(examples.pooled), positive * 2.0 - 1, costs))
@@ -71,10 +75,15 @@ def fit_svms(
 
 
 def fit_regressor(
-    label: int, data: TrainingSet, first: Stage[Examples], scaling: Scaling, penalty: float
+    label: int,
+    data: TrainingSet,
+    first: Stage[Examples],
+    scaling: Scaling,
+    least_iou: float,
+    penalty: float,
 ) -> Linear:
     per_image = (first[index] for index in data.images_with(label))
-    near = concatenate(some[some.ious[:, label] >= NEAR_IOU] for some in per_image)
+    near = concatenate(some[some.ious[:, label] >= least_iou] for some in per_image)
     near = near[sample(len(near.boxes), 2 * MOST_REGRESSION_ROWS, generator(data.seed, label))]
     rows = scaling(near.pooled).to_dense()
     return scaling.fold(fit_deltas(rows, near.boxes, near.truths[:, label], penalty))

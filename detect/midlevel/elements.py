@@ -10,7 +10,7 @@ from detect.boxes import around, centres, sides
 from detect.hashing import generator
 from detect.midlevel.embedding import Embedding, support
 from detect.midlevel.mining import fire, mine
-from detect.midlevel.patches import Bags, negative_bags, positive_bags, sample_windows
+from detect.midlevel.patches import Bags, MiningFrame, negative_bags, positive_bags, sample_windows
 from detect.midlevel.pictures import Pictures
 from detect.midlevel.pooling import Pooler
 from detect.records import Table, concatenate
@@ -51,12 +51,12 @@ def mine_class(
     data: TrainingSet,
     embedding: Embedding,
     miner: str,
-    reach: float,
+    frame: MiningFrame,
     counts: tuple[int, int],
 ) -> tuple[Elements, Elements]:
     """A class's ranked elements, and its ranked localisation elements."""
     random, size = generator(data.seed, "mining", label), 320 if embedding.size_cells > 2 else 128
-    parts, wholes = positive_bags(data, label, embedding, reach, size, random)
+    parts, wholes = positive_bags(data, label, embedding, frame, size, random)
     negatives = negative_bags(data, label, embedding, size, random)
 
     def from_bags(bags: Bags, count: int) -> Elements:

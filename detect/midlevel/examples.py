@@ -64,13 +64,13 @@ def _describe(data: TrainingSet, index: int, boxes: Tensor, pooled: Tensor) -> E
     return Examples(pooled, boxes, ious, truth.boxes[owners], held_out)
 
 
-def first_examples(index: int, data: TrainingSet, pooler: Pooler) -> Examples:
+def first_examples(index: int, data: TrainingSet, pooler: Pooler, near_iou: float) -> Examples:
     """True boxes, their mirrors, proposals near them, and in some images random proposals.
 
     Only a few images give random proposals, since those need the responses of the whole image.
     """
     scene, true_boxes = data.scenes[index], data.boxes(index, list(data.labels[index]))
-    plain, _ = data.near_misses(index, MOST_REGRESSION_ROWS)
+    plain, _ = data.near_misses(index, MOST_REGRESSION_ROWS, least_iou=near_iou)
     giving = sample(len(data), RANDOM_NEGATIVE_IMAGES, generator(data.seed, "random negatives"))
     if index in giving:
         proposals, count = scene.regions().boxes, min(200, RANDOM_NEGATIVES // len(giving))

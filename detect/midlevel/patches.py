@@ -8,13 +8,13 @@ from torch import Tensor
 
 from detect.boxes import centres, enlarge, iou, share_inside, sides
 from detect.devices import send
+from detect.features import FeatureMap
 from detect.hashing import generator, sample
 from detect.midlevel.embedding import Embedding, gather_windows, window_boxes, window_grids
-from detect.midlevel.pooling import usable_levels
+from detect.midlevel.pooling import ACROSS_CELLS, cells_across, usable_levels
 from detect.records import Record, concatenate
 from detect.training.examples import TrainingSet
 
-DILATION = 1.25
 MOST_OBJECTS, NEGATIVE_BAGS = 400, 300
 LOCALISING_PATCHES = 16
 
@@ -40,7 +40,7 @@ def sample_windows(data: TrainingSet, size_cells: int, count: int, on_objects: f
     for index in images:
         pyramid = data.scenes[index].pyramid()
         boxes, _ = window_boxes(pyramid, size_cells)
-        objects = enlarge(data.truth(index).boxes, DILATION)
+        objects = enlarge(data.truth(index).boxes, 1.25)
         near = (share_inside(boxes, objects) > 0).any(1).nonzero()[:, 0]
         anywhere, chosen = sample(len(boxes), each, random), sample(len(near), near_each, random)
         picks = torch.cat([send(anywhere, data.device), near[send(chosen, data.device)]])
@@ -56,10 +56,27 @@ def _spread(odds: Tensor, count: int, random: torch.Generator) -> Tensor:
     return picks.clamp(max=odds.shape[1] - 1)
 
 
-def _on_objects(windows: Tensor, usable: Tensor, boxes: Tensor) -> Tensor:
-    """(m, n) the windows inside each dilated box, or for a small object the ones most nearly so."""
-    share = share_inside(windows, enlarge(boxes, DILATION)).T * usable
-    return share >= 0.85 * share.amax(1, keepdim=True)
+@dataclass(frozen=True)
+class MiningFrame:
+    """Where an object's patches lie: in its dilated box, on the levels that will pool it."""
+
+    dilation: float
+    overhang: float
+    """The share of a patch that may lie outside."""
+    reach: float
+    all_levels: bool
+
+    def odds(
+        self, pyramid: list[FeatureMap], windows: Tensor, levels: Tensor, boxes: Tensor
+    ) -> Tensor:
+        """(m, n) of drawing each window. A box too small for any takes those most nearly inside."""
+        frames = enlarge(boxes, self.reach)
+        usable = usable_levels(pyramid, frames, self.all_levels)[:, levels]
+        share = share_inside(windows, enlarge(boxes, self.dilation)).T * usable
+        inside = share >= (1 - self.overhang) * share.amax(1, keepdim=True) - 1e-5
+        # The many windows of a large object's finest levels would crowd out all others.
+        thinning = (ACROSS_CELLS[1] / cells_across(pyramid, frames)).clamp(max=1).square()
+        return inside * thinning[:, levels]
 
 
 def _localising(windows: Tensor, boxes: Tensor, size_cells: int) -> Tensor:
@@ -97,7 +114,7 @@ def positive_bags(
     data: TrainingSet,
     label: int,
     embedding: Embedding,
-    reach: float,
+    frame: MiningFrame,
     size: int,
     random: torch.Generator,
 ) -> tuple[Bags, Bags]:
@@ -110,8 +127,7 @@ def positive_bags(
     for image, pairs in groupby(objects, lambda pair: pair[0]):
         pyramid, boxes = data.scenes[image].pyramid(), data.boxes(image, [n for _, n in pairs])
         windows, levels = window_boxes(pyramid, cells)
-        usable = usable_levels(pyramid, enlarge(boxes, reach))[:, levels]
-        on = _spread(_on_objects(windows, usable, boxes), 2 * size, random)
+        on = _spread(frame.odds(pyramid, windows, levels, boxes), 2 * size, random)
         around = _spread(_localising(windows, boxes, cells), 2 * LOCALISING_PATCHES, random)
         picks = torch.cat([on, around], 1).unflatten(1, (-1, 2)).mT
         found.append(_with_mirrors(data, image, embedding, windows[picks], picks))

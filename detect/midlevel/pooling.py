@@ -10,6 +10,7 @@ from torch import Tensor
 from detect.boxes import enlarge, sides
 from detect.devices import chunk_size, profile
 from detect.features import FeatureMap
+from detect.features.hog import CELL_PX
 from detect.features.maps import placement
 from detect.linear.rows import excess
 from detect.midlevel.embedding import Embedding, locate, window_grid, window_grids
@@ -19,6 +20,8 @@ from detect.parts import Part, learned
 
 ACROSS_CELLS = 7, 24
 """A box is pooled on the levels where its frame is this many cells across."""
+SMALL_PX = 80
+"""The paper upsamples the image only for a box with a side under this."""
 BANDS = {5: 2, 7: 3}
 """So many regions come from a grid with so many cells a side."""
 
@@ -42,14 +45,29 @@ def region_cells(regions: int) -> Tensor:
     return join_cells(torch.eye(bands**2, dtype=torch.bool).view(1, bands, bands, -1))[0]
 
 
-def usable_levels(pyramid: list[FeatureMap], frames: Tensor) -> Tensor:
-    """(R, L) the levels in the range of `ACROSS_CELLS`, or else the one nearest to it."""
-    across = (sides(frames)[:, None] * placement(pyramid)[1][:, :2]).prod(2).sqrt()
-    beyond = (across.clamp(*ACROSS_CELLS) / across.clamp(min=1e-6)).log().abs()
+def cells_across(pyramid: list[FeatureMap], frames: Tensor) -> Tensor:
+    """(R, L) the geometric mean of each frame's sides, in each level's cells."""
+    return (sides(frames)[:, None] * placement(pyramid)[1][:, :2]).prod(2).sqrt().clamp(min=1e-6)
+
+
+def usable_levels(pyramid: list[FeatureMap], frames: Tensor, all_levels: bool) -> Tensor:
+    """(R, L) the levels in the range of `ACROSS_CELLS`, or else the one nearest to it.
+
+    With `all_levels`, the range has no upper end, but only small frames use upsampled levels.
+    """
+    across = cells_across(pyramid, frames)
+    wanted = across.clamp(ACROSS_CELLS[0], None if all_levels else ACROSS_CELLS[1])
+    beyond = (wanted / across).log().abs()
+    if all_levels:
+        # A level holds whole cells, which changes its scale by a few percent.
+        upsampled = placement(pyramid)[1].mean(1) * CELL_PX > 1.045
+        beyond += 100 * (upsampled & (sides(frames).amin(1, keepdim=True) >= SMALL_PX))
     return beyond <= beyond.amin(1, keepdim=True) + 1e-5
 
 
-def band_spans(pyramid: list[FeatureMap], frames: Tensor, size_cells: int, bands: int) -> Tensor:
+def band_spans(
+    pyramid: list[FeatureMap], frames: Tensor, size_cells: int, bands: int, all_levels: bool = False
+) -> Tensor:
     """(R, L, 2, bands, 2) for x then y, the first window of each band and its last plus one.
 
     The windows inside a frame are split evenly into bands. A band too thin to hold a window
@@ -66,7 +84,7 @@ def band_spans(pyramid: list[FeatureMap], frames: Tensor, size_cells: int, bands
     nearest = ((edges[..., :-1] + edges[..., 1:]) / 2).round()
     first, end = edges[..., :-1].ceil().minimum(nearest), edges[..., 1:].ceil().maximum(nearest + 1)
     spans = torch.stack([first, end], 4).clamp(min=0).minimum(limits[:, :, None, None])
-    return spans.int() * usable_levels(pyramid, frames)[:, :, None, None, None]
+    return spans.int() * usable_levels(pyramid, frames, all_levels)[:, :, None, None, None]
 
 
 class Pooler(Part):
@@ -81,6 +99,8 @@ class Pooler(Part):
     regions: int = 7
     reach: float = 1.5
     """A box's frame is the box, enlarged this many times."""
+    all_levels: bool = False
+    """See `usable_levels`."""
 
     def fit(self, windows: Callable[[], Tensor]) -> Self:
         """Learn anything more, from a function that gives (n, D) embedded training windows."""
@@ -90,7 +110,7 @@ class Pooler(Part):
         """A function from (R, 4) boxes to their (R, F) features."""
         raise NotImplementedError
 
-    def scaling(self, pooled: Tensor) -> Scaling:
+    def scaling(self, pooled: Tensor, threshold: float | None) -> Scaling:
         """How to scale features like these for the linear models."""
         return Scaling()
 
@@ -116,7 +136,7 @@ class MaxPooler(Pooler, kind="maxima"):
 
     def spans(self, pyramid: list[FeatureMap], boxes: Tensor) -> Tensor:
         frames, bands = enlarge(boxes, self.reach), BANDS[self.regions]
-        return band_spans(pyramid, frames, self.embedding.size_cells, bands)
+        return band_spans(pyramid, frames, self.embedding.size_cells, bands, self.all_levels)
 
     @cached_property
     def _fast_elements(self) -> Tensor:
@@ -138,8 +158,8 @@ class MaxPooler(Pooler, kind="maxima"):
         ]
         return (torch.cat(pieces, 2) if len(pieces) > 1 else pieces[0]).flatten(1)
 
-    def scaling(self, pooled: Tensor) -> Scaling:
-        return Standardising.fit(pooled)
+    def scaling(self, pooled: Tensor, threshold: float | None) -> Scaling:
+        return Standardising.fit(pooled, threshold)
 
     def element_weights(self, weights: Tensor) -> Tensor:
         return weights.unflatten(1, (self.regions, -1)).sum(1)

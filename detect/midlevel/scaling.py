@@ -41,16 +41,17 @@ class Scaling(Record):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Standardising(Scaling):
-    """Standardise each byte to z, take [z - 0.5]₊, centre, and scale to mean norm 1."""
+    """Standardise each byte to z, take [z - threshold]₊, centre, and scale to mean norm 1."""
 
     cutoffs: Tensor
     gains: Tensor
     centres: Tensor
 
     @classmethod
-    def fit(cls, pooled: Tensor, threshold: float = 0.5) -> Self:
+    def fit(cls, pooled: Tensor, threshold: float | None) -> Self:
         spread, mean = torch.std_mean(pooled.float(), 0, correction=0)
-        cutoffs = (mean + threshold * spread).round().clamp(0, 255).byte()
+        cutoffs = torch.zeros_like(mean) if threshold is None else mean + threshold * spread
+        cutoffs = cutoffs.round().clamp(0, 255).byte()
         gains = spread.clamp(min=1).reciprocal()
         rows = excess(pooled, cutoffs) * gains
         centres = rows.mean(0)

@@ -13,6 +13,7 @@ from detect.midlevel.elements import (
 )
 from detect.midlevel.examples import Labelling, first_examples, hard_negatives
 from detect.midlevel.head import MidLevelHead
+from detect.midlevel.patches import MiningFrame
 from detect.midlevel.settings import Settings
 from detect.model.refiners import BoxRegression, Refiner, Rescoring
 from detect.records import concatenate
@@ -25,22 +26,25 @@ class MidLevel(Settings):
     def learn(self, run: Runner, data: TrainingSet) -> Learned:
         classes, images, size = len(data.classes), len(data), self.window_cells
 
-        # Section 3.1: mine each class's elements, and keep the best.
+        # Section 3.2: mine each class's elements, and keep the best.
         embedding = run.once("whitening", whiten, data, size, self.dimensions)
-        mining = embedding, self.miner, self.reach, to_rank(*self.counts())
+        frame = MiningFrame(self.dilation, self.overhang, self.reach, self.all_levels)
+        mining = embedding, self.miner, frame, to_rank(*self.counts())
         mined = run.each("mining", mine_class, classes, data, *mining, heavy=True)
         elements = top_elements(data, mined, *self.counts())
 
-        # Section 3.2: pool their responses over true boxes and some proposals.
+        # Pool their responses over true boxes and some proposals.
         pooler = replace(self.pooler, embedding=embedding, elements=elements.weights)
-        pooler = replace(pooler, regions=self.regions, reach=self.reach)
+        pooler = replace(pooler, regions=self.regions, reach=self.reach, all_levels=self.all_levels)
         pooler = run.once("pooler", fit_pooler, data, pooler)
-        first = run.each("examples", first_examples, images, data, pooler)
+        near_iou = min(self.box_iou, self.positive_iou)
+        first = run.each("examples", first_examples, images, data, pooler, near_iou)
 
         # Section 3.3: SVMs, with one round of hard negatives.
         labelling = Labelling(self.positive_iou, self.negative_iou)
-        scaling = run.once("scaling", fit_scaling, data, first, pooler, labelling)
-        fitting = scaling, labelling, self.C
+        threshold = self.response_threshold
+        scaling = run.once("scaling", fit_scaling, data, first, pooler, labelling, threshold)
+        fitting = scaling, labelling, self.C, self.positive_weight
         rough = concatenate(run.together("svms", fit_svms, classes, [first], *fitting, False))
         scoring = pooler, scaling.cutoffs, rough, labelling
         hard = run.each("hard negatives", hard_negatives, images, data, *scoring)
@@ -50,7 +54,7 @@ class MidLevel(Settings):
         # Box regression. Scoring the moved boxes again is not in the paper.
         refiners: list[Refiner] = []
         if self.box_regression:
-            inputs = data, first, scaling, self.box_penalty
+            inputs = data, first, scaling, self.box_iou, self.box_penalty
             regressors = run.each("box regression", fit_regressor, classes, *inputs, heavy=True)
             refiners = [BoxRegression(concatenate(regressors)), *[Rescoring()] * self.rescore]
 

@@ -133,7 +133,9 @@ class TrainingSet:
         """The boxes of some of an image's objects."""
         return self.truth(index).boxes[constant(tuple(numbers), self.device)]
 
-    def near_misses(self, index: int, rows: int, label: int | None = None) -> tuple[Tensor, Tensor]:
+    def near_misses(
+        self, index: int, rows: int, label: int | None = None, least_iou: float = NEAR_IOU
+    ) -> tuple[Tensor, Tensor]:
         """For box regression: the objects of one class or all, and proposals on them.
 
         A class gets about `rows` proposals over all images. Also returns each box's true box.
@@ -146,7 +148,7 @@ class TrainingSet:
         order = sample(len(boxes), len(boxes), generator(self.seed, index))
         boxes, true = boxes[send(order, self.device)], truth.boxes[numbers]
         ious, owners = (values.T[classes] for values in truth.overlap(boxes))
-        near = (ious >= NEAR_IOU) & (owners == numbers[:, None])
+        near = (ious >= least_iou) & (owners == numbers[:, None])
         objects, proposals = (near & (near.cumsum(1) <= limits[:, None])).nonzero(as_tuple=True)
         return torch.cat([true, boxes[proposals]]), torch.cat([true, true[objects]])
 
