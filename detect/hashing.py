@@ -29,7 +29,9 @@ def _feed(digest: Any, value: Any, classes: set[type]) -> None:
     digest.update(type(value).__name__.encode())
     if isinstance(value, Tensor):
         digest.update(f"{value.dtype}{tuple(value.shape)}".encode())
-        digest.update(value.detach().cpu().reshape(-1).contiguous().view(torch.uint8).numpy())
+        flat = value.detach().cpu().reshape(-1).contiguous()
+        # With under two values, a contiguous tensor can have any stride, which `view` refuses.
+        digest.update(flat.as_strided(flat.shape, (1,)).view(torch.uint8).numpy())
     elif isinstance(value, list | tuple):
         digest.update(str(len(value)).encode())
         for item in value:
