@@ -13,8 +13,10 @@ from pathlib import Path
 from harness import print_table, seconds
 
 import detect
+from detect.api import Options
 from detect.data import find_images
 from detect.runs.folder import RunFolder
+from detect.runs.pictures import Pictures
 from detect.runs.predicting import predict
 from detect.runs.process import reuse_freed_memory
 
@@ -24,8 +26,8 @@ def measure(photos: list[Path], file: Path) -> list[str]:
     first, second = (seconds(partial(model.detect, photos[0])) for _ in range(2))
     listed = seconds(partial(model.detect, photos))
     with tempfile.TemporaryDirectory() as scratch, redirect_stdout(io.StringIO()):
-        folder, flags = RunFolder(Path(scratch), {}), {"explain": False, "exif": True}
-        drawn = seconds(partial(predict, model, photos, folder, None, pictures=True, **flags))
+        folder = RunFolder(Path(scratch), {})
+        drawn = seconds(partial(predict, model, photos, folder, Options(), Pictures()))
     rates = (f"{len(photos) / spent:.0f}" for spent in (listed, drawn))
     return [file.parent.name, f"{first:.2f}", f"{second:.3f}", *rates]
 

@@ -1,12 +1,17 @@
 """The Python interface: load a model, detect, draw and explain."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+import io
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import islice
+from operator import length_hint
 from pathlib import Path
-from typing import TypeVar, cast, overload
+from typing import Any, TypeVar, overload
 
+import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor
 from torchvision.ops import clip_boxes_to_image
 
@@ -14,67 +19,70 @@ import detect.arpool.head  # noqa: F401  Importing a part's module lets a checkp
 import detect.midlevel.averaging  # noqa: F401
 import detect.midlevel.head  # noqa: F401
 from detect.data.images import ImageSource, load_image
+from detect.data.video import Frame, Video
+from detect.data.walk import find_images, is_video
 from detect.devices import choose_device
-from detect.drawing.canvas import to_pil
-from detect.drawing.detections import draw_detections
-from detect.errors import InputError
+from detect.errors import InputError, check_count, check_flag
 from detect.model.calibration import Confidence
 from detect.model.checkpoint import load_model
 from detect.model.detector import Detector
 from detect.model.framing import Framing
-from detect.model.head import Explanation
 from detect.proposals import selective_search
+from detect.result import Result
 from detect.scenes import Photo, Scene
-from detect.structures import Detections, Regions
-from detect.threads import image_batches, on_threads, workers
+from detect.structures import Regions
+from detect.threads import batch_size, streamed, workers
 
 T = TypeVar("T")
+Item = ImageSource | Frame
+Loaded = tuple[Tensor, Photo, Callable[[], Tensor]]
+"""An image, and a way to get it again that is safe from the caller's reuse of its source."""
 
 
-@dataclass(frozen=True, eq=False)
-class Result(Detections):
-    """One image's detections, best first, on the CPU. It draws itself in a notebook."""
+@dataclass(frozen=True)
+class Options:
+    """How to read images and which detections to keep. `Model.detect` explains each."""
 
-    model: "Model" = field(kw_only=True, repr=False)
-    pixels: Callable[[], Tensor] = field(kw_only=True, repr=False)
-    """Gives the image as it was when it was detected."""
-    photo: Photo = field(kw_only=True, repr=False)
-
-    @property
-    def size(self) -> tuple[int, int]:
-        """The image's height and width."""
-        return self.photo.size
-
-    def draw(self, *, transfer: bool = False) -> Image.Image:
-        """The image with its boxes. `transfer` adds `arpool`'s masks and keypoints."""
-        return draw_detections(self.pixels(), self, transfer=transfer)
-
-    def explain(self) -> list[Explanation]:
-        """Why each detection was made. Index the result first to explain fewer."""
-        image, head = self.pixels(), self.model.detector.head
-        scene, picture = self.model.scene(self.photo, image), to_pil(image)
-        return [head.explain(scene, picture, self[row]) for row in range(len(self))]
-
-    def _repr_png_(self) -> bytes | None:
-        picture = self.draw()
-        picture.thumbnail((1024, 1024))
-        return picture._repr_png_()
+    threshold: float | None = None
+    confidence: Confidence = None
+    exif: bool = True
+    bgr: bool = False
 
 
-def _read(source: ImageSource, exif: bool) -> tuple[Tensor, Photo, Callable[[], Tensor]]:
-    """An image, and a way to get it again that is safe from the caller's reuse of its source."""
+def _read(source: Item, options: Options) -> Loaded:
     if not isinstance(source, str | Path):
-        image = load_image(source, exif).clone()
-        return image, Photo((image.shape[1], image.shape[2])), lambda: image
-    image, file = load_image(source, exif), Path(source).expanduser().absolute()
-    written = file.stat().st_mtime_ns
+        name = str(source.file.absolute()) if isinstance(source, Frame) else ""
+        image = load_image(source.pixels if isinstance(source, Frame) else source, options.exif)
+        if options.bgr and isinstance(source, np.ndarray | Tensor):
+            image = image.flip(0)
+        return image, Photo((image.shape[1], image.shape[2]), name), lambda: image
+    file = Path(source).expanduser().absolute()
+    if is_video(file):
+        raise InputError(f"{source} is a video; loop over model.stream({str(source)!r})")
+    image, written = load_image(source, options.exif), file.stat().st_mtime_ns
 
     def again() -> Tensor:
         if file.is_file() and file.stat().st_mtime_ns != written:
             raise InputError(f"{file} has changed since it was detected; pass its pixels instead")
-        return load_image(file, exif)
+        return load_image(file, options.exif)
 
     return image, Photo((image.shape[1], image.shape[2]), str(file)), again
+
+
+def _is_many(images: Any) -> bool:
+    """Whether this is a folder or an iterable of images. Some single images are iterable too."""
+    if isinstance(images, str | Path):
+        return Path(images).expanduser().is_dir()
+    if isinstance(images, np.ndarray | Tensor):
+        return images.ndim == 4
+    is_encoded = isinstance(images, bytes | bytearray | memoryview | io.IOBase)
+    return isinstance(images, Iterable) and not (is_encoded or hasattr(images, "read"))
+
+
+def _checked(_: object, outcome: Result | InputError) -> Result:
+    if isinstance(outcome, InputError):
+        raise outcome
+    return outcome
 
 
 class Model:
@@ -93,88 +101,133 @@ class Model:
         return self.detector.calibration.thresholds
 
     @overload
-    def detect(  # type: ignore[overload-overlap]  # A path is a sequence of strings.
+    def detect(  # type: ignore[overload-overlap]  # A path is an iterable of strings.
         self,
         images: ImageSource,
         threshold: float | None = None,
         *,
         confidence: Confidence = None,
         exif: bool = True,
+        bgr: bool = False,
     ) -> Result: ...
     @overload
     def detect(
         self,
-        images: Sequence[ImageSource],
+        images: Iterable[ImageSource],
         threshold: float | None = None,
         *,
         confidence: Confidence = None,
         exif: bool = True,
+        bgr: bool = False,
     ) -> list[Result]: ...
     def detect(
         self,
-        images: ImageSource | Sequence[ImageSource],
+        images: Any,
         threshold: float | None = None,
         *,
         confidence: Confidence = None,
         exif: bool = True,
+        bgr: bool = False,
     ) -> Result | list[Result]:
         """Find objects, with boxes in the pixels of the image as given.
 
         Args:
-            images: A path, PIL image, (H, W, 3) array or (3, H, W) tensor, or a list of them.
+            images: A path, a file's bytes, an open file, a PIL image, an (H, W, 3) RGB array or a
+                (3, H, W) tensor. A folder, or any iterable of images, gives a list of results.
             threshold: The lowest score to keep. By default, each class's own. `-math.inf` keeps
                 every box that survives suppression.
             confidence: The lowest confidence to keep, from 0 to 1, in place of the classes' own
                 thresholds: one number, a dict by class name, or a list in the order of `classes`.
             exif: Whether to turn images as their EXIF orientation says.
+            bgr: Whether arrays and tensors are in OpenCV's order, with blue first.
         """
-        if not isinstance(images, list | tuple):
-            one = [cast(ImageSource, images)]
-            return self.detect(one, threshold, confidence=confidence, exif=exif)[0]
+        options = Options(threshold, confidence, exif, bgr)
+        if not _is_many(images):
+            return next(self.process([images], options, _checked))
+        listed = find_images(images) if isinstance(images, str | Path) else images
+        return list(self.process(listed, options, _checked))
 
-        def checked(_: int, outcome: Result | InputError) -> Result:
-            if isinstance(outcome, InputError):
-                raise outcome
-            return outcome
+    def stream(
+        self,
+        source: ImageSource | Iterable[ImageSource],
+        threshold: float | None = None,
+        *,
+        stride: int = 1,
+        **options: Any,
+    ) -> Iterator[Result]:
+        """`detect`, one result at a time and in constant memory, with the same `options`.
 
-        return list(self.stream(images, threshold, exif, checked, confidence))
+        Args:
+            source: A video, a folder, a glob pattern, or any iterable of images, even an endless
+                one. To keep every core busy, it is read a few images ahead.
+            stride: Take every so many frames of each video, or images of an iterable.
+        """
+        check_count("stride", stride)
+        chosen = Options(threshold, **options)
+        items: Any = source if _is_many(source) else [source]
+        if not isinstance(source, str | Path):
+            taken = items[::stride] if isinstance(items, list) else islice(items, 0, None, stride)
+            return self.process(taken, chosen, _checked)
+
+        def results(files: list[Path]) -> Iterator[Result]:
+            yield from self.process([f for f in files if not is_video(f)], chosen, _checked)
+            for file in filter(is_video, files):
+                yield from self.process(video := Video(file, stride, chosen.exif), chosen, _checked)
+                if video.damage:
+                    warnings.warn(f"Skipped {video.damage}", stacklevel=2)
+
+        return results(find_images(source, videos=True))
 
     def scene(self, photo: Photo, image: Tensor) -> Scene:
         framed = self.detector.frontend.framing(image)
         return self.detector.frontend(photo, lambda: framed, self.device)
 
-    def stream(
+    def process(
         self,
-        images: Sequence[ImageSource],
-        threshold: float | None,
-        exif: bool,
+        images: Iterable[Item],
+        options: Options,
         finish: Callable[[int, Result | InputError], T],
-        confidence: Confidence = None,
     ) -> Iterator[T]:
         """Yield `finish(position, result or error)` for each image. It runs on worker threads."""
-        select = self.detector.calibration.selector(threshold, confidence)
+        check_flag("exif", options.exif)
+        check_flag("bgr", options.bgr)
         detector, frontend = self.detector, self.detector.frontend
+        select = detector.selector(options.threshold, options.confidence)
+        is_listed, count = isinstance(images, Sequence), workers(self.device)
 
-        def work(batch: list[int]) -> list[T]:
+        def jobs() -> Iterator[tuple[int, Frame | None, Callable[[], Loaded]]]:
+            for position, item in enumerate(images):
+                read: Callable[[], Any] = partial(_read, item, options)
+                if not (is_listed or isinstance(item, str | Path | Frame)):
+                    read = partial(tuple, read())  # Now, before an iterator reuses its buffer.
+                yield position, item if isinstance(item, Frame) else None, read
+
+        def work(batch: list[tuple[int, Frame | None, Callable[[], Loaded]]]) -> list[T]:
             outcomes: dict[int, Result | InputError] = {}
-            scenes, pixels = {}, {}
-            for index in batch:
+            scenes, origins = {}, dict[int, dict[str, Any]]()
+            for position, frame, read in batch:
                 try:
-                    image, photo, pixels[index] = _read(images[index], exif)
-                    scenes[index] = self.scene(photo, image)
+                    image, photo, pixels = read()
+                    scenes[position] = self.scene(photo, image)
                 except InputError as error:
-                    outcomes[index] = error
+                    outcomes[position] = error
+                    continue
+                moment = {"frame": frame.number, "seconds": frame.seconds} if frame else {}
+                origins[position] = {"model": self, "pixels": pixels, "photo": photo, **moment}
             frontend.extract(list(scenes.values()))
-            for index, scene in scenes.items():
-                found, _ = detector(scene)
-                outcomes[index] = Result(
-                    **vars(select(found)), model=self, pixels=pixels[index], photo=scene.photo
-                )
-            return [finish(index, outcomes[index]) for index in batch]
+            for position, scene in scenes.items():
+                outcomes[position] = Result(**vars(select(detector(scene)[0])), **origins[position])
+            return [finish(position, outcomes[position]) for position, *_ in batch]
 
-        batches = image_batches(range(len(images)), frontend.framing.pixels, self.device)
-        for finished in on_threads(work, batches, workers(self.device)):
-            yield from finished
+        expected, waiting = length_hint(images), jobs()
+        size = batch_size(expected, frontend.framing.pixels, self.device)
+        batches = iter(lambda: list(islice(waiting, size)), [])
+        threads = min(count, expected) if is_listed else count
+        return (one for batch in streamed(work, batches, threads) for one in batch)
+
+    def __repr__(self) -> str:
+        features = self.detector.frontend.extractors[0].title
+        return f"<Model: {self.detector.head.title} on {features}, for {', '.join(self.classes)}>"
 
 
 def load(

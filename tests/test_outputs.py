@@ -48,13 +48,13 @@ def prediction(photos, name="run"):
 
 def predict(photos, name="run"):
     """Run the command, and return the names of the photos that it worked on."""
-    real, seen = predicting.Model.stream, []
+    real, seen = predicting.Model.process, []
 
-    def stream(model, images, *others, **options):
+    def process(model, images, *others, **options):
         seen.extend(image.relative_to(photos).as_posix() for image in images)
         return real(model, images, *others, **options)
 
-    with mock.patch.object(predicting.Model, "stream", stream):
+    with mock.patch.object(predicting.Model, "process", process):
         run("predict", *prediction(photos, name))
     return seen
 
@@ -109,7 +109,7 @@ def test_a_full_disk_is_named_and_keeps_the_old_file(number, tmp_path):
 
 
 def test_a_prediction_continues_after_a_full_disk_and_follows_its_source(photos, monkeypatch):
-    monkeypatch.setattr(predicting, "MOST_QUEUED", 1)
+    monkeypatch.setattr("detect.api.workers", lambda _: 1)
     real, saves = Path.write_bytes, iter([False, True])
 
     def save(*arguments, **options):

@@ -149,27 +149,35 @@ def evaluate(config: Config) -> None:
 
 
 def predict(config: Config) -> None:
-    flags = {key: config[key] for key in ("pictures", "explain", "exif")}
+    flags = {key: config[key] for key in ("pictures", "explain", "crops", "exif")}
     limits = "threshold", "confidence"
-    check_keys(config, ("run_dir", "source", *limits, "device", *MODEL_KEYS, *flags))
+    check_keys(config, ("run_dir", "source", "stride", *limits, "device", *MODEL_KEYS, *flags))
     for key, value in flags.items():
         check_flag(key, value)
+    check_count("stride", config["stride"])
     check_number("threshold", config["threshold"], -float("inf"), float("inf"), auto=True)
     threshold, confidence = (None if config[key] == "auto" else config[key] for key in limits)
     path, source = _path(config, "model"), _path(config, "source")
     run_dir = HydraConfig.get().runtime.output_dir
     process.stop_message = f"Stopped. To continue, run the same command with run_dir={run_dir}"
-    from detect.api import load
+    from detect.api import Options, load
     from detect.data import find_images
     from detect.runs import predicting
     from detect.runs.folder import PREDICTION
+    from detect.runs.pictures import Pictures
 
-    files = find_images(source)
+    files = find_images(source, videos=True)
     _import_parts(config["imports"])
     model = load(path, config["device"], config["weights"], config["proposals"]["path"])
     folder = _folder(config | {"source": str(source)}, results=PREDICTION)
     predicting.predict(
-        model, files, folder, threshold, source=source, confidence=confidence, **flags
+        model,
+        files,
+        folder,
+        Options(threshold, confidence, flags["exif"]),
+        Pictures(flags["pictures"], flags["explain"], flags["crops"]),
+        source=source,
+        stride=config["stride"],
     )
 
 

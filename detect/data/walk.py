@@ -14,6 +14,10 @@ IMAGE_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp"}
     | {".avif", ".heic", ".heif", ".jp2", ".ppm", ".pgm", ".pbm", ".pnm"}
 )
+VIDEO_SUFFIXES = frozenset(
+    {".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".mts", ".m2ts", ".ts"}
+    | {".wmv", ".asf", ".flv", ".3gp", ".ogv"}
+)
 IMAGE_FOLDERS = frozenset({"images", "jpegimages", "img", "imgs"})
 _RESULTS = (
     *("pictures", "explanations", "crops", "config.yaml", "hparams.yaml", "skipped.json"),
@@ -24,7 +28,7 @@ _RESULTS = (
 """What a run writes that could be taken for images or labels."""
 
 
-def find_images(source: str | Path) -> list[Path]:
+def find_images(source: str | Path, videos: bool = False) -> list[Path]:
     """The images that a file, a folder with its subfolders, or a glob pattern names, sorted.
 
     Pictures that a run drew are left out, unless `source` names their own folder.
@@ -34,15 +38,21 @@ def find_images(source: str | Path) -> list[Path]:
         return [path]
     matches = [path] if path.is_dir() else _match(path)
     files = {file for match in matches for file in (walk(match) if match.is_dir() else [match])}
-    if images := sorted(filter(is_image, files)):
+    suffixes = IMAGE_SUFFIXES | VIDEO_SUFFIXES if videos else IMAGE_SUFFIXES
+    if images := sorted(file for file in files if file.suffix.lower() in suffixes):
         return images
     if files or path.is_dir():
-        raise InputError(f"{source} holds no images ({', '.join(sorted(IMAGE_SUFFIXES))})")
+        kinds = "images or videos" if videos else "images"
+        raise InputError(f"{source} holds no {kinds} ({', '.join(sorted(suffixes))})")
     raise InputError(f"{source}: no such file or folder, and no file matches it as a pattern")
 
 
 def is_image(path: PurePath) -> bool:
     return path.suffix.lower() in IMAGE_SUFFIXES
+
+
+def is_video(path: PurePath) -> bool:
+    return path.suffix.lower() in VIDEO_SUFFIXES
 
 
 def walk(root: Path) -> Iterator[Path]:
@@ -91,7 +101,8 @@ def _find_results(folder: Path, root: Path) -> frozenset[Path]:
     except OSError:
         return frozenset()
     is_shared = folder == root or any(
-        (is_image(path) and path.name not in _RESULTS) or path.name.lower() in IMAGE_FOLDERS
+        ((is_image(path) or is_video(path)) and path.name not in _RESULTS)
+        or path.name.lower() in IMAGE_FOLDERS
         for path in folder.iterdir()
     )
     return frozenset([folder / name for name in _RESULTS] if is_shared else [folder])

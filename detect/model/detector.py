@@ -1,6 +1,7 @@
 """A detector: frontend → head → refiners → suppression → calibration."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Self
 
@@ -8,7 +9,8 @@ import torch
 from torch import Tensor
 from torchvision.ops import clip_boxes_to_image
 
-from detect.model.calibration import Calibration
+from detect.model.calibration import Calibration, Confidence
+from detect.model.exclusion import Exclusion
 from detect.model.frontend import Frontend
 from detect.model.head import Head
 from detect.model.refiners import Refiner
@@ -48,6 +50,8 @@ class Detector(Part, kind="detector"):
     """Each class's mean pose: the baseline that transferred keypoints are compared with."""
     training_images: Tensor
     """From `image_hashes`. It is empty in a model of format 1."""
+    exclusion: Exclusion | None = None
+    """A model of format 1 has none."""
 
     def forward(self, scene: Scene) -> tuple[Detections, Detections | None]:
         """The detections, best first, and the head's candidates if it found them by matching.
@@ -64,6 +68,15 @@ class Detector(Part, kind="detector"):
         found = scorer.annotate(self.suppression(found, scene.size))
         found = self.calibration(_in_photo(found, scene))
         return found, _in_photo(candidates, scene) if self.head.matches else None
+
+    def selector(
+        self, threshold: float | None = None, confidence: Confidence = None
+    ) -> Callable[[Detections], Detections]:
+        """A function that keeps the detections within a user's limits, one class to an object."""
+        select, exclude = self.calibration.selector(threshold, confidence), self.exclusion
+        if exclude is None or threshold == -math.inf:
+            return select
+        return lambda found: exclude(select(found))
 
     def has_seen(self, images: Sequence[Sample]) -> Tensor:
         """(n,) whether it was trained on each image."""

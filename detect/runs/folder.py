@@ -12,7 +12,10 @@ from detect.files import check_replaceable, checksum, protect, write_text
 from detect.hashing import fingerprint
 
 SCORING = "model.ckpt", "metrics.json", "detections.json", "report.html"
-PREDICTION = "detections.json", "skipped.json", "pictures", "explanations", ".finished"
+PREDICTION = (
+    *("detections.json", "counts.csv", "skipped.json"),
+    *("pictures", "explanations", ".finished"),
+)
 SWEEP = "sweep.csv", "sweep.png"
 PLACEMENT = "run_dir", "cache_dir", "cache_gb", "trainer", "logger", "device", "overrides"
 """Settings that say where a run happens, and not what it is."""

@@ -13,6 +13,7 @@ from detect.features import Extractor
 from detect.hashing import fingerprint
 from detect.model.calibration import Calibration
 from detect.model.detector import Detector, image_hashes
+from detect.model.exclusion import Exclusion
 from detect.model.framing import Framing
 from detect.model.frontend import Frontend
 from detect.model.head import Head
@@ -114,6 +115,7 @@ class Method:
             dataset.keypoint_names,
             {name: mean.tolist() for name, mean in mean_keypoints(dataset).items()},
             image_hashes(dataset.samples),
+            exclusion=Exclusion.fit(dataset),
         ).to(data.device)
         held_out = replace(dataset, samples=[dataset[index] for index in data.held_out])
         found = find_all(run, "thresholds", detector, held_out.samples).detections
