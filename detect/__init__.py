@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from detect.api import Model, Result, load, propose
     from detect.data import read_dataset
 
+__version__ = "0.1.0"
 __all__ = ["InputError", "Model", "Result", "load", "propose", "read_dataset"]
 
 

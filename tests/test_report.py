@@ -114,7 +114,7 @@ def test_a_report_needs_no_detections_and_no_extras(dataset, tmp_path):
     evaluation = evaluate(dataset, nothing)
     write_report(tmp_path / "report.html", dataset, evaluation, evaluation.metrics, "Empty")
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
-    assert "No detections" in page
+    assert "found 0 of" in page
     assert "never found" in page
 
 

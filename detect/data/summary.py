@@ -36,14 +36,17 @@ def summarise(splits: Mapping[str, Dataset]) -> RenderableType:
     if any(empty):
         table.add_row("no objects", *map(str, empty), style="italic")
     table.add_row("all", *map(str, totals), style="bold")
-    lines = [f"Warning: {warning}" for data in splits.values() for warning in data.warnings]
-    lines += [f"Warning: {warning}" for warning in _find_gaps(splits)]
+    lines = [f"Warning: {warning}" for warning in data_warnings(splits)]
     lines += [
         f"Left out {name}: {cause}"
         for dataset in splits.values()
         for name, cause in dataset.skipped.items()
     ]
     return Group(table, *(Text(line, "yellow") for line in dict.fromkeys(lines)))
+
+
+def data_warnings(splits: Mapping[str, Dataset]) -> list[str]:
+    return [warning for data in splits.values() for warning in data.warnings] + _find_gaps(splits)
 
 
 def _count(dataset: Dataset) -> tuple[Counter[int], Counter[int], Counter[int]]:

@@ -1,29 +1,30 @@
-"""The report's pictures of what a model has learned, and of how it decides."""
+"""The detections that a report explains."""
 
-from collections.abc import Callable, Sequence
-
-import torch
+from collections.abc import Callable, Iterator
 
 from detect.data import load_image
 from detect.drawing.canvas import to_pil
-from detect.drawing.gallery import Figure, Gallery, figures_per_class
-from detect.model.head import Head
+from detect.drawing.gallery import Figure, Gallery
+from detect.evaluation.mistakes import Mistakes
+from detect.model.detector import Detector
 from detect.scenes import Scene
-from detect.structures import Dataset, Detections
+
+_EXPLAINED_CLASSES = 6
 
 
-def model_galleries(
-    head: Head, dataset: Dataset, detections: Sequence[Detections], scene: Callable[[int], Scene]
-) -> list[Gallery]:
-    """The best detections of each class explained, and the head's own pictures."""
-    figures, best = [], torch.full((len(detections), len(head.classes)), -torch.inf)
-    for row, found in zip(best, detections):
-        row.scatter_reduce_(0, found.labels, found.scores, "amax")
-    for label, scores in enumerate(best.T):
-        order = scores.argsort(descending=True, stable=True)[: figures_per_class(best.shape[1], 2)]
-        for index in order[scores[order] > -torch.inf].tolist():
-            image, found = dataset[index], detections[index]
-            picture = to_pil(load_image(image.source, image.exif))
-            why = head.explain(scene(index), picture, found[found.labels == label][0])
-            figures.append(Figure(why.picture, why.caption))
-    return [Gallery("Why it fired", head.explanation_key, figures), *head.galleries()]
+def explain_examples(
+    model: Detector, mistakes: Mistakes, scene: Callable[[int], Scene]
+) -> Iterator[Gallery]:
+    """The most confident false alarm and correct detection of each of the worst classes."""
+    dataset, table = mistakes.dataset, mistakes.evaluation.matches.detections
+    fired = [name for name, tally in mistakes.tallies.items() if tally.found or tally.false_alarms]
+    for name in fired[:_EXPLAINED_CLASSES]:
+        label = dataset.classes.index(name)
+        kinds = {"False alarm": mistakes.false_alarms(label), "Found": mistakes.found(label)}
+        for kind, row in ((kind, int(rows[0])) for kind, rows in kinds.items() if len(rows)):
+            image = int(table.images[row])
+            picture = to_pil(load_image(dataset[image].source, dataset[image].exif))
+            one = mistakes.evaluation.detections[image][int(table.rows[row])]
+            why = model.head.explain(scene(image), picture, one)
+            title = f"{kind}: {name} in {mistakes.file(image)} ({mistakes.cause(row)})"
+            yield Gallery(title, model.head.explanation_key, [Figure(why.picture, why.caption)])

@@ -11,12 +11,16 @@ from detect.drawing.gallery import Gallery
 from detect.evaluation import Evaluation
 from detect.evaluation.curves import Curve
 from detect.evaluation.diagnosis import SIZES
+from detect.evaluation.mistakes import Mistakes
 from detect.files import atomic
+from detect.model.calibration import Calibration
 from detect.report.examples import Examples
+from detect.report.recipe import Recipe, confidence_setting
 from detect.structures import Dataset
 
 _MOST_ILLUSTRATED_CLASSES = 24
 _CURVE_STEPS = 200
+_PRECISIONS = 90, 95, 99
 
 
 def write_report(
@@ -26,21 +30,37 @@ def write_report(
     metrics: dict[str, Any],
     title: str,
     galleries: Sequence[Gallery] = (),
+    *,
+    calibration: Calibration | None = None,
+    explanations: Sequence[Gallery] = (),
+    recipe: Recipe | None = None,
 ) -> None:
     """Write the page. Its size follows the number of classes, not of images.
 
     Args:
         path: The file, which is replaced atomically.
-        dataset: The test data.
+        dataset: The test data. Its warnings open the page.
         evaluation: The result of `evaluate` on that data.
         metrics: `evaluation.metrics`, and any of `seconds` per stage, `skipped` files,
             `matching_recall`, and `matching_recall` and `exemplars` in `per_class`.
         title: Plain text, like every other string.
         galleries: The method's own pictures.
+        calibration: The model's thresholds. Without them, every detection counts as an output.
+        explanations: The panels of some detections' explanations.
+        recipe: How to repeat the run.
     """
-    examples, curves = Examples(dataset, evaluation), evaluation.curves
-    by_ap = sorted(curves, key=lambda name: curves[name].eleven_point_ap())
-    illustrated = by_ap[:_MOST_ILLUSTRATED_CLASSES]
+    mistakes = Mistakes.of(dataset, evaluation, calibration.confident if calibration else None)
+    examples, tallies = Examples(mistakes), mistakes.tallies
+    tested = [name for name in tallies if name in evaluation.curves]
+    points = {
+        percent: {n: mistakes.operating_point(dataset.classes.index(n), percent) for n in tested}
+        for percent in _PRECISIONS
+    }
+    settings = {
+        percent: confidence_setting(cuts, calibration.cuts())
+        for percent, own in points.items()
+        if calibration and (cuts := {name: point[0] for name, point in own.items() if point})
+    }
     environment = Environment(
         loader=FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -53,10 +73,17 @@ def write_report(
         title=title,
         dataset=dataset,
         metrics=metrics,
-        warnings=evaluation.warnings,
-        classes={name: metrics["per_class"][name] for name in curves},
-        curves={name: _steps(curve) for name, curve in curves.items()},
-        examples={name: examples.of_class(name) for name in curves if name in illustrated},
+        warnings=list(dict.fromkeys([*dataset.warnings, *evaluation.warnings])),
+        tallies=tallies,
+        has_model=calibration is not None,
+        cut="score" if mistakes.confidences is None else "confidence",
+        points=points,
+        settings=settings,
+        classes={name: metrics["per_class"][name] for name in tested},
+        curves={name: _steps(evaluation.curves[name]) for name in tested},
+        examples={n: examples.of_class(n) for n in list(tallies)[:_MOST_ILLUSTRATED_CLASSES]},
+        explanations=explanations,
+        recipe=recipe,
         transfers=examples.transfers(),
         sizes=list(SIZES),
         galleries=galleries,

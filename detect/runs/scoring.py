@@ -13,6 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from detect.data.module import DetectionData
+from detect.data.summary import data_warnings
 from detect.errors import InputError
 from detect.evaluation import (
     evaluate,
@@ -21,12 +22,14 @@ from detect.evaluation import (
     write_detections,
     write_voc_results,
 )
-from detect.files import write_text
+from detect.evaluation.mistakes import COLUMNS, Mistakes
+from detect.files import write_csv, write_text
 from detect.model.checkpoint import save_model
 from detect.model.detector import Detector
 from detect.model.head import Head
 from detect.report import write_report
-from detect.report.galleries import model_galleries
+from detect.report.galleries import explain_examples
+from detect.report.recipe import Recipe
 from detect.runs.folder import RunFolder
 from detect.structures import Dataset, Detections
 from detect.training.examples import trainable
@@ -57,6 +60,8 @@ def train(run: Runner, method: Method, data: DetectionData, folder: RunFolder) -
         save_model(model, folder.path / "model.ckpt")
     findings = find_all(run, "test", model, test.samples)
     if leads:
+        warnings += data_warnings({"train": data.train_set, "test": test})
+        test = replace(test, warnings=tuple(warnings))
         _finish(run, data, test, folder, findings, model, data.train_set.skipped)
 
 
@@ -139,16 +144,21 @@ def _finish(
         }
         if model and model.head.matches:
             _add_matching(metrics, model.head, dataset, findings.candidates)
-        galleries = []
+        mistakes = Mistakes.of(dataset, evaluation, model.calibration.confident if model else None)
+        write_csv(folder.path / "mistakes.csv", COLUMNS, mistakes.rows())
+        explanations = []
         if model and findings.scenes:
-            galleries = model_galleries(model.head, dataset, found, findings.scenes.__getitem__)
+            explanations = list(explain_examples(model, mistakes, findings.scenes.__getitem__))
         write_report(
             folder.path / "report.html",
             dataset,
             evaluation,
             metrics,
             _title(model, data),
-            galleries,
+            model.head.galleries() if model else [],
+            calibration=model.calibration if model else None,
+            explanations=explanations,
+            recipe=Recipe(folder.config),
         )
         write_text(
             folder.path / "metrics.json", json.dumps(metrics, indent=2, ensure_ascii=False) + "\n"
