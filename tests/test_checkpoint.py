@@ -64,10 +64,14 @@ def test_an_unknown_part_or_setting_gets_a_message(tmp_path):
         load_model(file)
 
 
-def test_prediction_imports_no_training_code():
+def test_prediction_imports_no_training_code_and_no_library_before_it_is_needed():
     folder = ROOT / "tests/models/format1"
     program = f"""
-import sys, detect, detect.runs.predicting
+import sys, detect.cli
+assert "torch" not in sys.modules
+import detect.runs.predicting
+detect.drawing.fonts.font_for("cat 0.90", 12)
+assert not {{"av", "kornia", "matplotlib", "onnx", "timm"}} & sys.modules.keys()
 for name in "arpool", "midlevel":
     detect.load(rf"{folder}/{{name}}.ckpt").detect(r"{folder}/scene.png", -9)[:1].explain()
 print([name for name in sys.modules if name.startswith(("lightning", "detect.training"))])

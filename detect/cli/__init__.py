@@ -160,15 +160,16 @@ def predict(config: Config) -> None:
     path, source = _path(config, "model"), _path(config, "source")
     run_dir = HydraConfig.get().runtime.output_dir
     process.stop_message = f"Stopped. To continue, run the same command with run_dir={run_dir}"
-    from detect.api import Options, load
-    from detect.data import find_images
-    from detect.runs import predicting
-    from detect.runs.folder import PREDICTION
-    from detect.runs.pictures import Pictures
+    with process.starting():
+        from detect.api import Options, load
+        from detect.data import find_images
+        from detect.runs import predicting
+        from detect.runs.folder import PREDICTION
+        from detect.runs.pictures import Pictures
 
-    files = find_images(source, videos=True)
-    _import_parts(config["imports"])
-    model = load(path, config["device"], config["weights"], config["proposals"]["path"])
+        files = find_images(source, videos=True)
+        _import_parts(config["imports"])
+        model = load(path, config["device"], config["weights"], config["proposals"]["path"])
     folder = _folder(config | {"source": str(source)}, results=PREDICTION)
     predicting.predict(
         model,

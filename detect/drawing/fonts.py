@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 
 from PIL import ImageFont
@@ -31,14 +32,16 @@ def _load(path: str, size_px: int) -> ImageFont.FreeTypeFont:
 
 @cache
 def _font_file(letters: frozenset[str]) -> str:
+    if letters == _ALWAYS_NEEDED:
+        return next(_font_files())
     return next((path for path in _font_files() if _has(path, letters)), next(_font_files()))
 
 
 def _font_files() -> Iterator[str]:
     """Matplotlib is slow to import and its font manager slower, so each waits until needed."""
-    import matplotlib
-
-    yield str(Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf"))
+    package = find_spec("matplotlib")
+    assert package and package.origin
+    yield str(Path(package.origin).with_name("mpl-data") / "fonts/ttf/DejaVuSans.ttf")
     from matplotlib.font_manager import findSystemFonts
 
     yield from sorted(findSystemFonts())

@@ -6,7 +6,6 @@ from typing import Self
 
 import torch
 import torch.nn.functional as F
-from kornia.color import rgb_to_lab
 from torch import Tensor
 
 from detect.devices import constant
@@ -131,6 +130,8 @@ class Hog(Extractor, kind="hog"):
             level = F.pad(level, [3 * CELL_PX] * 4, mode="replicate")
             place = canvas[..., top * CELL_PX :, left * CELL_PX :]
             place[..., : level.shape[2], : level.shape[3]] = level
+
+        from kornia.color import rgb_to_lab  # Slow to import, and other features do not need it.
 
         colour = rgb_to_lab(F.avg_pool2d(canvas, CELL_PX))[:, 1:, 1:-1, 1:-1].permute(0, 2, 3, 1)
         cells = torch.cat([hog(canvas) * BYTE_SCALE, colour * (0.0025 * BYTE_SCALE) + 128], 3)

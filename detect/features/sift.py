@@ -7,8 +7,6 @@ from typing import Self
 
 import torch
 import torch.nn.functional as F
-from kornia.color import rgb_to_grayscale
-from kornia.filters import gaussian_blur2d, spatial_gradient
 from torch import Tensor
 
 from detect.errors import InputError, check_count, check_flag
@@ -50,6 +48,8 @@ def dense_sift(grey: Tensor, step_px: int, bin_px: int, root: bool = True) -> Te
     Returns:
         (B, rows, columns, 128), ordered by bin row, bin column, then angle.
     """
+    from kornia.filters import gaussian_blur2d, spatial_gradient  # Slow to import.
+
     sigma, width = bin_px / 6, 2 * math.ceil(bin_px / 2) + 1
     blurred = gaussian_blur2d(grey, width, (sigma, sigma), border_type="replicate")
     dx, dy = (spatial_gradient(blurred, mode="diff", normalized=False) / 2).unbind(2)
@@ -98,6 +98,8 @@ class Sift(Extractor, kind="sift"):
 
     def describe(self, images: Tensor) -> Tensor:
         """(B, rows, columns, bin sizes, 128) descriptors."""
+        from kornia.color import rgb_to_grayscale
+
         grey = rgb_to_grayscale(images)
         sizes = [dense_sift(grey, self.step_px, size, self.root) for size in self.bin_sizes_px]
         return torch.stack(sizes, 3)

@@ -1,12 +1,14 @@
 """Settings of the whole process, which the commands make and the library does not."""
 
 import ctypes
+import gc
 import os
 import platform
 import signal
+import sys
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import NoReturn
 
 from detect.files import remove_scratch_files
@@ -25,6 +27,24 @@ def reuse_freed_memory() -> None:
         trim_threshold, mmap_threshold, arena_max = -1, -3, -8
         for option, value in (trim_threshold, 2**30), (mmap_threshold, 2**25), (arena_max, 1):
             ctypes.CDLL(None).mallopt(option, value)
+
+
+@contextmanager
+def starting() -> Iterator[None]:
+    """Hide the objects made in the block from the garbage collector, now and at exit.
+
+    Importing torch makes a million that last as long as the process, and scanning them takes a
+    quarter of a short command's time. A program that has imported torch already is left alone.
+    """
+    if "torch" in sys.modules:
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def end_now(message: str, code: int) -> NoReturn:
