@@ -33,7 +33,7 @@ def test_training_as_on_a_gpu_without_triton(trained, like_a_gpu, no_triton, tmp
         threads.add(threading.current_thread().name.partition("_")[0])
         return detect(*arguments)
 
-    with mock.patch.object(Detector, "_detect", autospec=True, side_effect=noting):
+    with mock.patch.object(Detector, "_detect", noting):
         metrics = train(tmp_path, *SMALL[trained.name])
     assert threads == {"feeder"}
     assert metrics["voc_map"] == pytest.approx(scores(trained)["voc_map"], abs=5)
@@ -53,7 +53,7 @@ def test_training_on_a_backbone_as_on_a_gpu(settings, like_a_gpu, no_triton, tmp
 def test_memory_does_not_decide_which_rows_are_trained_on(method, module, name, tmp_path):
     counts = []
     for memory in 2**24, 2**34:
-        profile = devices.Profile(torch.float32, memory=memory)
+        profile = devices.Profile(torch.float32, torch.float16, memory)
         with (
             mock.patch.object(devices, "_measure", return_value=profile),
             mock.patch.object(module, name, wraps=getattr(module, name)) as solver,
