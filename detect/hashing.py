@@ -15,7 +15,7 @@ def _content(value: Any) -> Any:
     """What identifies an object, in simpler values."""
     if isinstance(value, Sample):
         labels = value.boxes, value.labels, value.difficult, value.crowd
-        return [value.digest, value.exif, labels, value.masks, value.keypoints]
+        return [value.digest, value.exif, labels, value.masks, value.keypoints, value.unlabelled]
     if isinstance(value, Dataset):
         return [list(value.samples), value.classes, value.keypoint_names]
     if isinstance(value, Part):

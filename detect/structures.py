@@ -6,6 +6,7 @@ Sizes are `(height, width)`. Images are `(3, H, W)` uint8 RGB tensors.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from pathlib import Path
 from typing import Any, Self
 
@@ -48,6 +49,21 @@ class Sample:
     """The file's path below the dataset's root, or the id of a drawn image."""
     group: str = ""
     """Shared by copies of one photo, such as identical files and Roboflow's variants."""
+    unlabelled: tuple[str, ...] = ()
+    """The classes that nobody looked for here, so that the image gives no negatives for them."""
+
+    def with_objects(self, kept: Tensor) -> Self:
+        """The image with only the objects where (N,) `kept` is true."""
+        keys = "boxes", "labels", "difficult", "crowd", "keypoints"
+        rows = {key: getattr(self, key)[kept] for key in keys}
+        return replace(self, masks=tuple(compress(self.masks, kept)), **rows)
+
+    def without(self, names: Sequence[str], classes: Sequence[str]) -> Self:
+        """The image as if nobody had looked for some of the dataset's `classes`."""
+        if not names:
+            return self
+        gone = torch.isin(self.labels, torch.tensor([classes.index(name) for name in names]))
+        return replace(self.with_objects(~gone), unlabelled=(*self.unlabelled, *names))
 
 
 @dataclass(frozen=True, eq=False)

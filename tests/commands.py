@@ -85,7 +85,7 @@ def write_demo(root, images, rename=lambda name: name, zoom=1):
         rows += own or [[file, "", "", "", "", ""]]
     with (root / "labels.csv").open("w", newline="", encoding="utf-8") as file:
         csv.writer(file).writerows(rows)
-    return ["data=csv", f"data.root={root}"]
+    return ["data=csv", f"data.root={root}", "data.folds=1"]
 
 
 def without_images(arguments):

@@ -4,4 +4,4 @@ defaults:
 
 _target_: detect.data.module.DetectionData
 format: labelme
-root: null  # the dataset's folder; required
+root: null  # the dataset's folder, or several, as in [first,second]; required

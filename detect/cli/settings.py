@@ -31,13 +31,19 @@ def quote_paths(arguments: list[str]) -> list[str]:
     """Quote each path, which Hydra would refuse if it has an accent, or read as a number."""
     sweeps = not {"-m", "--multirun"}.isdisjoint(arguments)
 
+    def quote(path: str) -> str:
+        escaped = os.path.expanduser(path).replace("'", "\\'")  # noqa: PTH111  Keeps the spelling.
+        return f"'{escaped}'"
+
     def quoted(argument: str) -> str:
         key, _, value = argument.partition("=")
-        is_hydras = re.search(r"^(null|['\"].*|)$|\\|\$\{", value) or (sweeps and "," in value)
+        is_hydras = re.search(r"^(null|\[?['\"].*|)$|\\|\$\{", value) or (sweeps and "," in value)
         if is_hydras or not _PATH_KEY.fullmatch(key.lstrip("+")):
             return argument
-        path = os.path.expanduser(value).replace("'", "\\'")  # noqa: PTH111  Keeps the spelling.
-        return f"{key}='{path}'"
+        is_list = key == "data.root" and re.fullmatch(r"\[[^'\"]*\]", value)
+        if is_list and not Path(value).exists():
+            return f"{key}=[{','.join(quote(one.strip()) for one in value[1:-1].split(','))}]"
+        return f"{key}={quote(value)}"
 
     return [quoted(argument) for argument in arguments]
 

@@ -62,6 +62,8 @@ class Entry:
     """A picture whose pixels are `i + 1` on object `i`."""
     labelled: bool = True
     """False if nothing says what the image shows, so that it is not a negative either."""
+    unlabelled: frozenset[str] = frozenset()
+    """The folded names of the classes that its labels say nothing of."""
     drawn: Sample | None = None
     """The finished sample, for an image that has no file."""
     info: ImageInfo | InputError | None = None

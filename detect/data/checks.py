@@ -171,6 +171,7 @@ def _build_sample(
         keypoints=torch.from_numpy(_keypoints(objects, keypoints, scale)),
         exif=exif,
         name=entry.drawn.name if entry.drawn else "",
+        unlabelled=classes.among(entry.unlabelled),
     )
     return sample, causes
 

@@ -1,7 +1,7 @@
 """Deciding a dataset's classes from the names that its labels use."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -21,6 +21,11 @@ class Classes:
     def position(self, name: str) -> int | None:
         """A name's label, in any letter case, or None if its class is not kept."""
         return self._positions.get(fold(name))
+
+    def among(self, names: Collection[str]) -> tuple[str, ...]:
+        """The kept classes that have these names, in order."""
+        positions = (self.position(name) for name in names)
+        return tuple(self.names[n] for n in sorted(n for n in positions if n is not None))
 
     @cached_property
     def _positions(self) -> dict[str, int]:

@@ -31,7 +31,8 @@ _LABELS = {
 """What each format looks like."""
 _FILE_PER_IMAGE = {"voc": voc, "yolo": yolo, "labelme": labelme}
 _FILE_PER_SET = {"coco": coco, "csv": csv, "cvat": cvat, "labelstudio": labelstudio}
-FORMATS = ("demo", *_LABELS, *challenge.YEARS)
+LABEL_FORMATS = tuple(_LABELS)
+FORMATS = ("demo", *LABEL_FORMATS, *challenge.YEARS)
 
 
 def read_dataset(
@@ -87,7 +88,7 @@ def read_catalog(
         return _draw_demo(root, images)
     if format in challenge.YEARS:
         return challenge.read(format, root)
-    folder = Folder(_check_root(format, root))
+    folder = Folder(check_root(format, root))
     named = []
     if reader := _FILE_PER_SET.get(format):
         paths = [folder.root / to_path(split or "") for split in splits]
@@ -166,7 +167,7 @@ def _find_doubtful_splits(catalog: Catalog, folder: Folder) -> list[str]:
     ]
 
 
-def _check_root(format: str, root: str | None) -> Path:
+def check_root(format: str, root: str | None) -> Path:
     if not root:
         raise InputError(f"data={format} needs the dataset's folder: add data.root=FOLDER")
     path = Path(os.path.abspath(Path(root).expanduser()))  # noqa: PTH100

@@ -12,7 +12,9 @@ from detect.data import challenge
 from detect.data.catalog import Catalog, Entry
 from detect.data.checks import build_dataset, check_losses
 from detect.data.classes import ClassChoice, Classes, choose_classes, to_class_names
-from detect.data.formats import FORMATS, read_catalog, to_text
+from detect.data.folds import FEW_IMAGES, USUAL_FOLDS
+from detect.data.formats import FORMATS, LABEL_FORMATS, read_catalog, to_text
+from detect.data.roots import read_roots
 from detect.data.splits import Splits, choose_splits, first_per_class
 from detect.data.summary import summarise
 from detect.errors import InputError, check_choice, check_count, check_flag, check_number
@@ -26,15 +28,26 @@ class _Plan:
     splits: Splits
 
 
+def _formats_and_roots(format: object, root: object) -> tuple[list[str], list[str]]:
+    formats, given = (list(v) if isinstance(v, list | tuple) else [v] for v in (format, root))
+    roots = [text for one in given if (text := to_text("data.root", one)) is not None]
+    if not formats or len(formats) not in (1, len(roots)):
+        raise InputError(f"data.format must be one format, or one for each of {len(roots)} roots")
+    for one in formats:
+        check_choice("data.format", one, LABEL_FORMATS if len(roots) > 1 else FORMATS)
+    return list(map(str, formats)), roots
+
+
 class DetectionData(LightningDataModule):
     """Two datasets with the same classes. Each is read when it is first used.
 
     Args:
-        format: A label format or a dataset, as for `read_dataset`.
-        root: The dataset's folder.
+        format: A label format or a dataset, as for `read_dataset`, or one for each root.
+        root: The dataset's folder, or a list of folders to join.
         train: A split's name, a label file or image list relative to the root, or `all`.
-        test: The same, or `holdout` for a seeded part of the training split. A split that is
-            not named is the dataset's own, and never overlaps the other.
+        test: The same, or `holdout` for a seeded part of the training split, or `none` to
+            train on every image. A split that is not named is the dataset's own, and never
+            overlaps the other.
         classes: Keep only these, in this order.
         exif: Whether the labels mean each image as its EXIF orientation shows it.
         images_per_class: Train on only the first so many images with each class.
@@ -42,12 +55,14 @@ class DetectionData(LightningDataModule):
         holdout: Each photo's chance to be held out, on request or for want of a test split.
         images: The demo's number of training scenes. It has half as many test scenes.
         mirror: The URL of a folder with VOC's archives, in place of the official server.
+        folds: For cross-validation within the training images. 1 holds out 15% of them once.
+        complete: Whether a root that never names a class is known to show none of it.
     """
 
     def __init__(
         self,
-        format: str,
-        root: str | Path | None = None,
+        format: str | Sequence[str],
+        root: str | Path | Sequence[str | Path] | None = None,
         train: str | None = None,
         test: str | None = None,
         classes: ClassChoice = None,
@@ -57,9 +72,14 @@ class DetectionData(LightningDataModule):
         holdout: float = 0.2,
         images: int | None = None,
         mirror: str | None = None,
+        folds: int | str = "auto",
+        complete: bool = False,
     ) -> None:
         super().__init__()
-        check_choice("data.format", format, FORMATS)
+        self.formats, self.roots = _formats_and_roots(format, root)
+        format = self.formats[0]
+        check_count("data.folds", folds, auto=True)
+        check_flag("data.complete", complete)
         check_flag("data.exif", exif)
         check_count("seed", seed, least=0)
         check_number("data.holdout", holdout, 0.01, 0.99)
@@ -70,7 +90,7 @@ class DetectionData(LightningDataModule):
             if format != "demo":
                 raise InputError("data.images is only for the demo; see data.images_per_class")
         self.format = format
-        self.root = to_text("data.root", root)
+        self.root = self.roots[0] if self.roots else None
         self.train = to_text("data.train", train)
         self.test = to_text("data.test", test)
         if format == "voc2010" and self.test in (None, "holdout"):
@@ -82,12 +102,24 @@ class DetectionData(LightningDataModule):
         self.holdout = holdout
         self.images = images
         self.mirror = to_text("data.mirror", mirror)
+        self._folds, self.complete = folds, complete
         self._skipped: dict[str, str] = {}
 
     @property
     def scorable(self) -> bool:
         """False for VOC2010's test split, whose labels are not public."""
         return (self.format, self.test) != ("voc2010", "test")
+
+    @property
+    def has_test(self) -> bool:
+        return self.test != "none"
+
+    @property
+    def folds(self) -> int:
+        """Folds multiply the time, so `auto` takes them only where one held-out set won't do."""
+        if isinstance(self._folds, int):
+            return self._folds
+        return USUAL_FOLDS if not self.has_test or len(self.train_set) <= FEW_IMAGES else 1
 
     @property
     def test_is_drawn(self) -> bool:
@@ -110,6 +142,8 @@ class DetectionData(LightningDataModule):
 
     @cached_property
     def test_set(self) -> Dataset:
+        if not self.has_test:
+            raise InputError("data.test=none leaves nothing to score; name a split, or all")
         self._fetch(self._test_source)
         return self._build("test", self._plan.splits.test)
 
@@ -117,13 +151,13 @@ class DetectionData(LightningDataModule):
         """Images and objects per class, and all warnings, for `train`, `test` or else both."""
         for split in splits:
             check_choice("split", split, ("train", "test"))
-        names = splits or ("train", "test")
+        names = splits or (("train", "test") if self.has_test else ("train",))
         return summarise({n: self.train_set if n == "train" else self.test_set for n in names})
 
     @property
     def _test_source(self) -> str:
         """The split of a VOC challenge that the test images come from."""
-        if self.test == "holdout":
+        if self.test in ("holdout", "none"):
             return self.train or "trainval"
         return self.test or ("val" if self.format == "voc2010" else "test")
 
@@ -135,8 +169,11 @@ class DetectionData(LightningDataModule):
 
     @cached_property
     def _plan(self) -> _Plan:
-        named = [self.train] if self.test == "holdout" else [self.train, self.test]
-        catalog = read_catalog(self.format, self.root, named, self.images)
+        named = [self.train] if self.test in ("holdout", "none") else [self.train, self.test]
+        if len(self.roots) > 1:
+            catalog = read_roots(self.formats, self.roots, self.complete, self.exif)
+        else:
+            catalog = read_catalog(self.format, self.root, named, self.images)
         if self.scorable:
             splits = choose_splits(
                 catalog, self.train, self.test, self.holdout, self.seed, self.exif

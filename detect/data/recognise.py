@@ -40,6 +40,22 @@ _SIGNS = [
 
 def suggest_format(folder: Folder, tried: str) -> str:
     """What to do with the folder's label files, or nothing if none is of another format."""
+    return "; ".join(
+        f"{file} looks like {name}, which is not read: {advice}"
+        if " " in advice
+        else f"{file} looks like {name}, and may suit data={advice}"
+        for (name, advice), file in _find_signs(folder).items()
+        if advice != tried
+    )
+
+
+def readable_formats(folder: Folder) -> set[str]:
+    """The `data=` of each kind of label file in the folder."""
+    return {advice for _, advice in _find_signs(folder) if " " not in advice}
+
+
+def _find_signs(folder: Folder) -> dict[tuple[str, str], str]:
+    """A file of each format that the folder seems to hold, by the format and its advice."""
     by_suffix: dict[str, list[Path]] = defaultdict(list)
     for file in folder.files:
         by_suffix[file.suffix.lower()].append(file)
@@ -52,13 +68,7 @@ def suggest_format(folder: Folder, tried: str) -> str:
                     if re.search(pattern, head):
                         found.setdefault((name, advice), folder.name(file))
                         break
-    return "; ".join(
-        f"{file} looks like {name}, which is not read: {advice}"
-        if " " in advice
-        else f"{file} looks like {name}, and may suit data={advice}"
-        for (name, advice), file in found.items()
-        if advice != tried
-    )
+    return found
 
 
 def _read_head(file: Path) -> str:

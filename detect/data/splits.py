@@ -57,6 +57,8 @@ def choose_splits(
         copies = [entry for entry in rest if groups[entry] in gone]
         return _without(rest, copies), copies
 
+    if test == "none":
+        return Splits(labelled(catalog, train or "all"), [])
     if test == "holdout":
         return divide(choose_training(catalog, train))
     if train and test:
@@ -106,7 +108,7 @@ def threshold_images(dataset: Dataset, seed: int) -> list[int]:
         members[group].append(index)
         objects[group].update(labels)
         totals.update(labels)
-    lots = _draw_lots(members, seed, "thresholds")
+    lots = draw_lots(members, seed, "thresholds")
     # The lots alone decide in a large set. In a small one, chance could give too few or too many.
     least, most = (min(math.ceil(s * len(dataset)), _MOST_FOR_THRESHOLDS) for s in (0.13, 0.2))
     chosen: set[int] = set()
@@ -190,7 +192,7 @@ def _groups(catalog: Catalog, entries: Sequence[Entry], exif: bool) -> dict[Entr
     return dict(zip(entries, group_copies(names, digests)))
 
 
-def _draw_lots(groups: Iterable[str], seed: int, purpose: str) -> dict[str, float]:
+def draw_lots(groups: Iterable[str], seed: int, purpose: str) -> dict[str, float]:
     """A number from 0 to 1 for each group, which no other group affects. The lowest comes first."""
     hashes = {g: hashlib.sha256(ascii((purpose, seed, g)).encode()).digest() for g in groups}
     return {g: int.from_bytes(hashes[g]) / 2**256 for g in sorted(hashes, key=hashes.__getitem__)}
@@ -203,7 +205,7 @@ def _draw(
 
     Only if that leaves a side without objects does the nearest photo cross over.
     """
-    lots = _draw_lots(groups.values(), seed, "holdout")
+    lots = draw_lots(groups.values(), seed, "holdout")
     if len(lots) == 1 and len(entries) > 1:
         raise InputError(
             f"all {len(entries)} images are copies of one photo, so none can be held out; add "

@@ -10,8 +10,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import torch
 
-from detect.evaluation.tables import DetectionTable, ObjectTable, overlaps, split_by
+from detect.evaluation.tables import DetectionTable, ObjectTable, find_names, overlaps, split_by
 from detect.structures import Dataset, Detections
 
 MATCH_IOU = 0.5
@@ -94,6 +95,18 @@ def match(dataset: Dataset, detections: Sequence[Detections]) -> Matches:
     return Matches(
         dataset.classes, found, objects, order, targets, ious, in_crowd, correct, false, covered_by
     )
+
+
+def without_unlabelled(dataset: Dataset, detections: Sequence[Detections]) -> Sequence[Detections]:
+    """The detections that can be judged: not those of a class that nobody looked for there."""
+    if len(dataset) != len(detections) or not any(image.unlabelled for image in dataset):
+        return detections
+
+    def judged(found: Detections, unlabelled: Sequence[str]) -> Detections:
+        known = torch.tensor([place < 0 for place in find_names(found.classes, unlabelled)])
+        return found[known[found.labels.cpu()]] if len(found) else found
+
+    return [judged(found, image.unlabelled) for image, found in zip(dataset, detections)]
 
 
 def matching_recall(dataset: Dataset, candidates: Sequence[Detections]) -> dict[str, float]:

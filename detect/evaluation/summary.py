@@ -15,7 +15,7 @@ from detect.evaluation.curves import Curve, class_curves
 from detect.evaluation.diagnosis import SIZES, ap_by_size, diagnose, outcome_shares, top_detections
 from detect.evaluation.keypoints import keypoint_metrics
 from detect.evaluation.masks import mask_metrics
-from detect.evaluation.matching import Matches, match
+from detect.evaluation.matching import Matches, match, without_unlabelled
 from detect.structures import Dataset, Detections
 
 
@@ -44,6 +44,7 @@ def evaluate(
     Classes are paired by name, in any letter case. One that the detector lacks scores 0.
     `mean_keypoints`, from the training set, adds a baseline to the keypoint figures.
     """
+    detections = without_unlabelled(dataset, detections)
     matches = match(dataset, detections)
     tested = matches.tested_classes()
     if not tested:

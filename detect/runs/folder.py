@@ -11,7 +11,10 @@ from detect.errors import InputError
 from detect.files import check_replaceable, checksum, protect, write_text
 from detect.hashing import fingerprint
 
-SCORING = "model.ckpt", "metrics.json", "detections.json", "report.html", "mistakes.csv"
+SCORING = (
+    *("model.ckpt", "metrics.json", "detections.json"),
+    *("report.html", "mistakes.csv", "review.csv"),
+)
 PREDICTION = (
     *("detections.json", "counts.csv", "skipped.json"),
     *("pictures", "explanations", ".finished"),

@@ -31,6 +31,7 @@ from detect.report import write_report
 from detect.report.galleries import explain_examples
 from detect.report.recipe import Recipe
 from detect.runs.folder import RunFolder
+from detect.runs.reviewing import cuts_table, write_review
 from detect.structures import Dataset, Detections
 from detect.training.examples import trainable
 from detect.training.keys import stage_key
@@ -46,7 +47,8 @@ def _warn(message: str) -> None:
 def train(run: Runner, method: Method, data: DetectionData, folder: RunFolder) -> None:
     leads = run.trainer.is_global_zero
     with run.timed("reading"):
-        (dataset, warnings), test = trainable(data.train_set), data.test_set
+        dataset, warnings = trainable(data.train_set)
+        test = data.test_set if data.has_test else replace(dataset, samples=[])
         method.proposals.open(None).check(list(map(photo, [*dataset, *test])))
         inputs = data.train_set, test, stage_key(train, method)
     if leads:
@@ -54,15 +56,26 @@ def train(run: Runner, method: Method, data: DetectionData, folder: RunFolder) -
         for warning in warnings:
             _warn(warning)
         folder.claim(inputs)
-    model = method.fit(run, dataset)
+    model, validation = method.fit_and_validate(run, dataset, data.folds)
     if leads:
         folder.claim(inputs)  # Another run may have finished here meanwhile.
         save_model(model, folder.path / "model.ckpt")
-    findings = find_all(run, "test", model, test.samples)
-    if leads:
-        warnings += data_warnings({"train": data.train_set, "test": test})
-        test = replace(test, warnings=tuple(warnings))
-        _finish(run, data, test, folder, findings, model, data.train_set.skipped)
+        rich.print(cuts_table(model.calibration, validation))
+        write_review(folder.path / "review.csv", validation)
+        for warning in (doubts := validation.warnings()):
+            _warn(warning)
+        warnings += doubts
+    if data.has_test:
+        findings, how = find_all(run, "test", model, test.samples), ""
+    else:
+        test, how = validation.dataset, validation.title
+        findings = Findings(validation.detections, validation.candidates, None)
+    if leads and (data.has_test or validation.curves()):
+        splits = {"train": data.train_set} | ({"test": test} if data.has_test else {})
+        test = replace(test, warnings=(*warnings, *data_warnings(splits)))
+        _finish(run, data, test, folder, findings, model, data.train_set.skipped, how)
+    elif leads:
+        print(f"The model is in {folder.path}, but there are too few images to score it")
 
 
 def _unseen(model: Detector, data: DetectionData) -> tuple[Dataset, list[str]]:
@@ -122,7 +135,9 @@ def _finish(
     findings: Findings,
     model: Detector | None,
     skipped: dict[str, str],
+    validated: str = "",
 ) -> None:
+    """`validated` says how the detections were made, if they are in training images."""
     found = findings.detections
     ids, sizes = [image.id for image in dataset], [image.size for image in dataset]
     category_ids = dict(zip(dataset.classes, dataset.category_ids))
@@ -142,6 +157,8 @@ def _finish(
             "seconds": dict(run.seconds),
             "skipped": skipped | dataset.skipped,
         }
+        if validated:
+            metrics["validation"] = validated
         if model and model.head.matches:
             _add_matching(metrics, model.head, dataset, findings.candidates)
         mistakes = Mistakes.of(dataset, evaluation, model.calibration.confident if model else None)
@@ -154,7 +171,7 @@ def _finish(
             dataset,
             evaluation,
             metrics,
-            _title(model, data),
+            ", ".join(filter(None, [_title(model, data), validated])),
             model.head.galleries() if model else [],
             calibration=model.calibration if model else None,
             explanations=explanations,
@@ -171,7 +188,7 @@ def _finish(
 
 
 def _title(model: Detector | None, data: DetectionData) -> str:
-    dataset = Path(data.root).absolute().name if data.root else data.format
+    dataset = ", ".join(Path(root).absolute().name for root in data.roots) or data.format
     if model is None:
         return f"Detections on {dataset}"
     return f"{model.head.title} with {model.frontend.extractors[0].title}, on {dataset}"
@@ -208,7 +225,9 @@ def _table(metrics: dict[str, Any]) -> Table:
             ("Exemplars", "exemplars", None),
             ("Recall", "matching_recall", "matching_recall"),
         ]
-    table = Table(show_footer=True, box=rich.box.SIMPLE)
+    table = Table(
+        title=metrics.get("validation", "").capitalize(), show_footer=True, box=rich.box.SIMPLE
+    )
     table.add_column("Class", "Mean")
     for title, _, mean in columns:
         table.add_column(title, f"{metrics[mean]:.1f}" if mean else "", justify="right")

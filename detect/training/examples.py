@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from itertools import compress
 
 import torch
 import torch.nn.functional as F
@@ -27,11 +26,16 @@ def _true_labels(image: Sample) -> list[int]:
     return image.labels[~image.difficult].tolist()
 
 
+def can_train(dataset: Dataset) -> bool:
+    counts = Counter(label for image in dataset for label in _true_labels(image))
+    return max(counts.values(), default=0) >= FEWEST_OBJECTS
+
+
 def trainable(dataset: Dataset) -> tuple[Dataset, list[str]]:
     """The dataset with only the classes that have enough objects, and a warning for each other."""
     counts = Counter(label for image in dataset for label in _true_labels(image))
     kept = [label for label in range(len(dataset.classes)) if counts[label] >= FEWEST_OBJECTS]
-    if not kept:
+    if not can_train(dataset):
         raise InputError(f"no class has the {FEWEST_OBJECTS} training objects that it needs")
     warnings = [
         f"class {name!r} is not trained: it has {counts[label]} training objects "
@@ -44,16 +48,7 @@ def trainable(dataset: Dataset) -> tuple[Dataset, list[str]]:
 
     def reduced(image: Sample) -> Sample:
         labels = relabel[image.labels]
-        own = labels >= 0
-        return replace(
-            image,
-            labels=labels[own],
-            masks=tuple(compress(image.masks, own)),
-            **{
-                key: getattr(image, key)[own]
-                for key in ("boxes", "difficult", "crowd", "keypoints")
-            },
-        )
+        return replace(image, labels=labels).with_objects(labels >= 0)
 
     return replace(
         dataset,
@@ -99,11 +94,11 @@ class Truth(Record):
 class TrainingSet:
     """Scenes and their labels, in framed pixels and on one device."""
 
-    def __init__(self, dataset: Dataset, scenes: Scenes) -> None:
+    def __init__(self, dataset: Dataset, scenes: Scenes, hold_out: bool = True) -> None:
         self.dataset, self.classes, self.scenes = dataset, dataset.classes, scenes
         self.framing, self.extractors = scenes.frontend.framing, scenes.frontend.extractors
         self.seed, self.device = scenes.run.seed, scenes.run.root_device
-        self.held_out = threshold_images(dataset, self.seed)
+        self.held_out = threshold_images(dataset, self.seed) if hold_out else []
         """The images that thresholds are chosen on, by models that have not seen them."""
         self.key = fingerprint(dataset, scenes, self.seed, self.held_out)
         self.truth = cache(self._truth)
@@ -126,7 +121,13 @@ class TrainingSet:
         image = self.dataset[index]
         own = image.labels[:, None] == torch.arange(len(self.classes))
         kinds = (own & kind[:, None] for kind in (~image.difficult, image.difficult, image.crowd))
-        fields = image.boxes * self.framing.scale(image.size), *kinds
+        fields = [image.boxes, *kinds]
+        if image.unlabelled:  # As a crowd that fills the image, so that no box is a negative.
+            unknown = torch.tensor([name in image.unlabelled for name in self.classes])
+            whole = torch.tensor([0.0, 0.0, image.size[1], image.size[0]])
+            extra = whole, torch.zeros_like(unknown), unknown, unknown
+            fields = [torch.cat([field, row[None]]) for field, row in zip(fields, extra)]
+        fields[0] = fields[0] * self.framing.scale(image.size)
         return Truth(*(F.pad(field, (0, 0, 0, 1)) for field in fields)).to(self.device)
 
     def boxes(self, index: int, numbers: Sequence[int]) -> Tensor:
@@ -153,7 +154,8 @@ class TrainingSet:
         return torch.cat([true, boxes[proposals]]), torch.cat([true, true[objects]])
 
     def background_images(self, label: int) -> list[int]:
-        """Shuffled images without the class, or all images if those are the fewer."""
+        """Of the images labelled for a class, shuffled: those without it or, if few, all."""
         showing = set(self.images_with(label))
         order = sample(len(self), len(self), generator(self.seed, "background")).tolist()
-        return [i for i in order if i not in showing] if 2 * len(showing) <= len(self) else order
+        order = [i for i in order if self.classes[label] not in self.dataset[i].unlabelled]
+        return [i for i in order if i not in showing] if 2 * len(showing) <= len(order) else order

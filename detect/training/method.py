@@ -1,14 +1,15 @@
 """What both methods' training shares: everything around the stages that a paper describes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import ClassVar
 
 import torch
 
+from detect.data.folds import assign_folds
 from detect.errors import InputError, check_flag, check_number
-from detect.evaluation import best_thresholds, mean_keypoints
+from detect.evaluation import mean_keypoints
 from detect.features import Extractor
 from detect.hashing import fingerprint
 from detect.model.calibration import Calibration
@@ -21,9 +22,11 @@ from detect.model.refiners import Refiner
 from detect.model.suppression import Suppression
 from detect.proposals import Proposer
 from detect.structures import Dataset, Sample
-from detect.training.examples import TrainingSet
-from detect.training.passes import Scenes, find_all, photo
+from detect.training.examples import TrainingSet, can_train, trainable
+from detect.training.passes import Scenes, photo
+from detect.training.platt import fit_calibration
 from detect.training.stages import Runner
+from detect.training.validation import Validation
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,18 @@ class _Unlabelled:
     def __init__(self, images: Sequence[Sample], device: torch.device) -> None:
         self.images, self.device = images, device
         self.key = fingerprint([(image.digest, image.exif) for image in images])
+
+
+def steady_count(images: int) -> int:
+    """How many of the first images the extractors learn from: at least two thirds of them.
+
+    It grows in steps, so that a few more photos leave a codebook, and so every map, as it was.
+
+    >>> [steady_count(n) for n in (11, 15, 16, 50, 63, 64)]
+    [11, 12, 16, 48, 48, 64]
+    """
+    step = 1 if images < 12 else 2 ** (images.bit_length() - 2)
+    return images // step * step
 
 
 def _fit_extractors(data: _Unlabelled, frontend: Frontend, seed: int) -> list[Extractor]:
@@ -87,37 +102,73 @@ class Method:
         """The paper's stages."""
         raise NotImplementedError
 
-    def prepare(self, run: Runner, dataset: Dataset) -> TrainingSet:
-        """Fit the frontend to the data, and compute the maps and proposals."""
+    def frontend(self, run: Runner, dataset: Dataset) -> Frontend:
+        """Choose the framing, and fit the extractors to the images."""
         framing, device = Framing.choose(dataset), run.root_device
         object_px = framing.small_object_px(dataset)
         adapted = [one.adapt(object_px, framing.pixels, device) for one in self.extractors()]
         unfitted = Frontend(framing, adapted, Proposer()).to(device)
-        images = _Unlabelled(dataset.samples, device)
+        images = _Unlabelled(dataset.samples[: steady_count(len(dataset))], device)
         extractors = run.once("extractors", _fit_extractors, images, unfitted, run.seed)
-        frontend = Frontend(framing, extractors, self.proposals.adapt(framing.pixels)).to(device)
-        scenes = Scenes(run, frontend, dataset.samples)
-        scenes.fill()
-        return TrainingSet(dataset, scenes)
+        return Frontend(framing, extractors, self.proposals.adapt(framing.pixels)).to(device)
 
-    def fit(self, run: Runner, dataset: Dataset) -> Detector:
+    def prepare(
+        self, run: Runner, dataset: Dataset, frontend: Frontend | None = None, hold_out: bool = True
+    ) -> TrainingSet:
+        """Compute the maps and proposals."""
+        scenes = Scenes(run, frontend or self.frontend(run, dataset), dataset.samples)
+        scenes.fill()
+        return TrainingSet(dataset, scenes, hold_out)
+
+    def fit(self, run: Runner, dataset: Dataset, folds: int = 1) -> Detector:
         """Train on a dataset from `trainable`."""
-        data = self.prepare(run, dataset)
-        learned = self.learn(run, data)
-        thresholds = dict.fromkeys(dataset.classes, self.default_threshold)
+        return self.fit_and_validate(run, dataset, folds)[0]
+
+    def fit_and_validate(
+        self, run: Runner, dataset: Dataset, folds: int
+    ) -> tuple[Detector, Validation]:
+        """The detector, and the predictions that it is calibrated on.
+
+        With one fold, they come from its own linear models, solved again without 15% of the images.
+        With more, the whole method is trained again without each fold.
+        """
+        frontend = self.frontend(run, dataset)
+        data = self.prepare(run, dataset, frontend, hold_out=folds == 1)
+        detector, twin = self._detectors(run, data)
+        if folds == 1:
+            validation = Validation.of(run, twin, dataset, data.held_out)
+        else:
+            validation = Validation.join(dataset, list(self._folds(run, dataset, frontend, folds)))
+        calibration = fit_calibration(validation.curves(), detector.calibration)
+        detector = replace(detector, calibration=calibration).to(data.device)
+        return detector, validation.calibrated(calibration)
+
+    def _folds(
+        self, run: Runner, dataset: Dataset, frontend: Frontend, count: int
+    ) -> Iterator[Validation]:
+        folds = assign_folds(dataset, count, run.seed)
+        for number, held in enumerate(folds, 1):
+            others = sorted(set(range(len(dataset))) - set(held))
+            rest = replace(dataset, samples=[dataset[index] for index in others])
+            if can_train(rest):
+                if run.trainer.is_global_zero:
+                    print(f"Fold {number} of {len(folds)}")
+                data = self.prepare(run, trainable(rest)[0], frontend, hold_out=False)
+                yield Validation.of(run, self._detectors(run, data)[0], dataset, held)
+
+    def _detectors(self, run: Runner, data: TrainingSet) -> tuple[Detector, Detector]:
+        """The detector before calibration, and its twin with the validation head."""
+        learned, dataset = self.learn(run, data), data.dataset
         detector = Detector(
             replace(data.scenes.frontend, extractors=[e.for_testing() for e in data.extractors]),
-            learned.validation_head,
+            learned.head,
             learned.refiners,
             Suppression(self.nms_iou, self.blend, self.support, self.nesting),
-            Calibration(thresholds),
+            Calibration(dict.fromkeys(dataset.classes, self.default_threshold)),
             dict(zip(dataset.classes, dataset.category_ids)),
             dataset.keypoint_names,
             {name: mean.tolist() for name, mean in mean_keypoints(dataset).items()},
             image_hashes(dataset.samples),
             exclusion=Exclusion.fit(dataset),
         ).to(data.device)
-        held_out = replace(dataset, samples=[dataset[index] for index in data.held_out])
-        found = find_all(run, "thresholds", detector, held_out.samples).detections
-        calibration = Calibration(thresholds | (best_thresholds(held_out, found) if found else {}))
-        return replace(detector, head=learned.head, calibration=calibration).to(data.device)
+        return detector, replace(detector, head=learned.validation_head).to(data.device)

@@ -1,0 +1,97 @@
+"""Labels that look wrong or missing, judged by detections of models that did not see them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torchvision.ops import box_iou, nms
+
+from detect.boxes import share_inside
+from detect.data.text import some
+from detect.evaluation.matching import MATCH_IOU, match
+from detect.structures import Dataset, Detections, Sample
+
+LEAST_CERTAINTY = 0.1
+APART_IOU = 0.3
+"""Below this overlap, a detection shows something other than a labelled object."""
+LOOSE_WEIGHT, UNSEEN_WEIGHT = 0.3, 0.15
+"""A box that is off, or a label where nothing is found, is more often the detector's fault."""
+FEWEST_STRAYS = 5
+
+
+@dataclass(frozen=True)
+class Suspect:
+    file: str
+    problem: str
+    """`missing`, `wrong class`, `loose box` or `nothing found`."""
+    label: str
+    """The class that it is labelled as, if any."""
+    suggestion: str
+    """The class that the model sees there, if any."""
+    certainty: float
+    box: list[float]
+    """The detection's if a label is missing, and else the label's."""
+
+
+def suspects(dataset: Dataset, detections: Sequence[Detections]) -> list[Suspect]:
+    """Most certain first. The detections need confidences, and the dataset's `classes`."""
+    listed = [one for pair in zip(dataset, detections, strict=True) for one in _in_image(*pair)]
+    kept = (one for one in listed if one.certainty >= LEAST_CERTAINTY)
+    return sorted(kept, key=lambda one: -one.certainty)
+
+
+def _in_image(image: Sample, found: Detections) -> Iterator[Suspect]:
+    assert found.confidences is not None
+    sure, names = found.confidences, found.names
+    ious = box_iou(found.boxes, image.boxes)  # (D, G)
+    same, on = found.labels[:, None] == image.labels, ious >= MATCH_IOU
+    inside = share_inside(found.boxes, image.boxes)
+    explained = (same & (on | (inside > 0.5) & image.crowd)).any(1)
+
+    def best(pairs: torch.Tensor) -> tuple[list[float], list[int]]:
+        """For each object, the highest confidence among the (D, G) pairs, or 0, and its row."""
+        table = torch.cat([sure[:, None] * pairs, torch.zeros(1, len(image.boxes))])
+        values, rows = table.max(0)
+        return values.tolist(), rows.tolist()
+
+    stray = ~explained[:, None]
+    (own, _), (other, rivals) = best(same & on), best(stray & on)
+    near, _ = best(stray & same & (ious >= APART_IOU))
+    for row in (~image.difficult).nonzero()[:, 0].tolist():
+        name = found.classes[image.labels[row]]
+        weight, problem, suggestion = max(
+            (other[row], "wrong class", names[rivals[row]] if other[row] else ""),
+            (LOOSE_WEIGHT * near[row], "loose box", name),
+            (UNSEEN_WEIGHT, "nothing found", ""),
+        )
+        certainty = weight * (1 - own[row])
+        yield Suspect(image.name, problem, name, suggestion, certainty, image.boxes[row].tolist())
+
+    covered = on | same & ((ious >= APART_IOU) | (inside > 0.8))
+    apart = (~explained & ~covered.any(1)).nonzero()[:, 0]
+    for row in apart[nms(found.boxes[apart], sure[apart], MATCH_IOU)].tolist():
+        box = found.boxes[row].tolist()
+        yield Suspect(image.name, "missing", "", names[row], float(sure[row]), box)
+
+
+def unlabelled_class_warnings(dataset: Dataset, detections: Sequence[Detections]) -> list[str]:
+    """Name each class that is often found, as clearly as its labelled objects, in other photos."""
+    matches, warnings = match(dataset, detections), []
+    found, objects = matches.detections, matches.objects
+    for label, name in matches.tested_classes().items():
+        rows = matches.ranking(label)
+        shown = np.isin(found.images[rows], objects.images[objects.labels == label])
+        # Within the photos that have the class, take a detection for every second object.
+        clear = rows[shown][: (len(matches.positives(label)) + 1) // 2]
+        if not len(clear) or matches.correct[clear].mean() < 0.7:
+            continue  # The model is too weak to tell.
+        strays = rows[~shown & (found.scores[rows] >= found.scores[clear[-1]])]
+        if len(strays) >= max(FEWEST_STRAYS, len(clear) / 4):
+            files = list(dict.fromkeys(dataset[index].name for index in found.images[strays]))
+            warnings.append(
+                f"{len(strays)} objects look clearly like {name!r} in {len(files)} photos with no "
+                f"such label, and were learnt as background: {some(files, 3)}. If they are real, "
+                "label them, or give photos that were never labelled for it a root of their own"
+            )
+    return warnings
