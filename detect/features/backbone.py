@@ -56,7 +56,7 @@ class Backbone(Extractor, kind="timm"):
     """A local file to use in place of the download."""
     layer: int = -1
     zoom: float = 1.29
-    norm: bool = False
+    norm: bool = True
     """Whether to apply a transformer's last LayerNorm."""
     margin_px: int = 0
     """A map of n cells is centred on an input of n strides plus this. Set by `adapt`."""
