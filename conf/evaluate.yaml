@@ -5,6 +5,7 @@ defaults:
 
 model: null  # a model.ckpt to score
 detections: null  # or else a file of COCO results
+scale: auto  # of very large images; or fit, to frame them as in training, or a factor, in tiles
 weights: null  # a local file with the model's backbone weights
 imports: []  # the modules that define any parts of your own in the model
 proposals:

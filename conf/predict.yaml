@@ -8,6 +8,7 @@ source: null  # an image, a video, a folder or a glob
 stride: 1  # take every so many frames of a video
 confidence: auto  # the lowest to keep, from 0 to 1, or '{cat:0.3,dog:0.6}'; auto is each class's own
 threshold: auto  # the lowest raw score to keep
+scale: auto  # of very large images; or fit, to frame them as in training, or a factor, in tiles
 pictures: true  # draw the boxes on each image and video
 crops: false  # save each object in a folder of its class
 explain: false  # also draw why each detection was made

@@ -27,6 +27,8 @@ from detect.model.calibration import Confidence
 from detect.model.checkpoint import load_model
 from detect.model.detector import Detector
 from detect.model.framing import Framing
+from detect.model.tiled import UNKNOWN_SCALE, TiledPhoto, shrinks_blindly
+from detect.model.tiling import Scale, check_scale
 from detect.proposals import selective_search
 from detect.result import Result
 from detect.scenes import Photo, Scene
@@ -47,6 +49,7 @@ class Options:
     confidence: Confidence = None
     exif: bool = True
     bgr: bool = False
+    scale: Scale = "auto"
 
 
 def _read(source: Item, options: Options) -> Loaded:
@@ -107,6 +110,7 @@ class Model:
         threshold: float | None = None,
         *,
         confidence: Confidence = None,
+        scale: Scale = "auto",
         exif: bool = True,
         bgr: bool = False,
     ) -> Result: ...
@@ -117,6 +121,7 @@ class Model:
         threshold: float | None = None,
         *,
         confidence: Confidence = None,
+        scale: Scale = "auto",
         exif: bool = True,
         bgr: bool = False,
     ) -> list[Result]: ...
@@ -126,6 +131,7 @@ class Model:
         threshold: float | None = None,
         *,
         confidence: Confidence = None,
+        scale: Scale = "auto",
         exif: bool = True,
         bgr: bool = False,
     ) -> Result | list[Result]:
@@ -138,10 +144,12 @@ class Model:
                 every box that survives suppression.
             confidence: The lowest confidence to keep, from 0 to 1, in place of the classes' own
                 thresholds: one number, a dict by class name, or a list in the order of `classes`.
+            scale: `auto` tries an image that is much larger than the training images at the scales
+                that it could mean. `fit` frames it as in training. A number scales it, in tiles.
             exif: Whether to turn images as their EXIF orientation says.
             bgr: Whether arrays and tensors are in OpenCV's order, with blue first.
         """
-        options = Options(threshold, confidence, exif, bgr)
+        options = Options(threshold, confidence, exif, bgr, scale)
         if not _is_many(images):
             return next(self.process([images], options, _checked))
         listed = find_images(images) if isinstance(images, str | Path) else images
@@ -191,6 +199,7 @@ class Model:
         """Yield `finish(position, result or error)` for each image. It runs on worker threads."""
         check_flag("exif", options.exif)
         check_flag("bgr", options.bgr)
+        check_scale(options.scale)
         detector, frontend = self.detector, self.detector.frontend
         select = detector.selector(options.threshold, options.confidence)
         is_listed, count = isinstance(images, Sequence), workers(self.device)
@@ -204,19 +213,26 @@ class Model:
 
         def work(batch: list[tuple[int, Frame | None, Callable[[], Loaded]]]) -> list[T]:
             outcomes: dict[int, Result | InputError] = {}
-            scenes, origins = {}, dict[int, dict[str, Any]]()
+            scenes, found, origins = {}, {}, dict[int, dict[str, Any]]()
             for position, frame, read in batch:
                 try:
                     image, photo, pixels = read()
-                    scenes[position] = self.scene(photo, image)
+                    if shrinks_blindly(detector, photo.size, options.scale):
+                        warnings.warn(UNKNOWN_SCALE, stacklevel=1)
+                    if frontend.tiling.applies(photo.size, options.scale):
+                        tiled = TiledPhoto(detector, photo, image, self.device)
+                        found[position], _ = tiled.detect(options.scale)
+                    else:
+                        scenes[position] = self.scene(photo, image)
                 except InputError as error:
                     outcomes[position] = error
                     continue
                 moment = {"frame": frame.number, "seconds": frame.seconds} if frame else {}
                 origins[position] = {"model": self, "pixels": pixels, "photo": photo, **moment}
             frontend.extract(list(scenes.values()))
-            for position, scene in scenes.items():
-                outcomes[position] = Result(**vars(select(detector(scene)[0])), **origins[position])
+            found |= {position: detector(scene)[0] for position, scene in scenes.items()}
+            for position, own in found.items():
+                outcomes[position] = Result(**vars(select(own)), **origins[position])
             return [finish(position, outcomes[position]) for position, *_ in batch]
 
         expected, waiting = length_hint(images), jobs()

@@ -17,6 +17,7 @@ from detect.drawing.detections import draw_detections
 from detect.errors import InputError, check_number
 from detect.evaluation.masks import stretch_mask
 from detect.model.head import Explanation
+from detect.model.tiled import TiledPhoto
 from detect.scenes import Photo
 from detect.structures import Detections
 
@@ -59,6 +60,9 @@ class Result(Detections):
     def explain(self) -> list[Explanation]:
         """Why each detection was made. Index the result first to explain fewer."""
         image, head = self.pixels(), self.model.detector.head
+        if self.tiles is not None:
+            tiled = TiledPhoto(self.model.detector, self.photo, image, self.model.device)
+            return [tiled.explain(self[row]) for row in range(len(self))]
         scene, picture = self.model.scene(self.photo, image), to_pil(image)
         return [head.explain(scene, picture, self[row]) for row in range(len(self))]
 

@@ -25,6 +25,8 @@ class Photo:
     """Its file, if it has one."""
     id: str | int | None = None
     """Its id, if it is in a dataset."""
+    corner: tuple[int, int] = (0, 0)
+    """For a tile, the x and y at which it starts in the file. `size` is then the tile's."""
 
 
 @dataclass(eq=False)

@@ -18,6 +18,8 @@ from detect.records import Record, Table
 
 Rle = dict[str, Any]
 """A mask over the whole image, in pycocotools' compressed run-length form."""
+Window = tuple[int, int, int, int]
+"""A box in whole pixels."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +53,8 @@ class Sample:
     """Shared by copies of one photo, such as identical files and Roboflow's variants."""
     unlabelled: tuple[str, ...] = ()
     """The classes that nobody looked for here, so that the image gives no negatives for them."""
+    window: Window | None = None
+    """For a training tile, the part of `source` that it is. Its size and labels are that part's."""
 
     def with_objects(self, kept: Tensor) -> Self:
         """The image with only the objects where (N,) `kept` is true."""
@@ -168,6 +172,8 @@ class Detections(Table):
     """(N,) the part of each score that came from the boxes around it, in suppression."""
     confidences: Tensor | None = None
     """(N,) the chance that each detection is correct. Every model gives it; a file may not."""
+    tiles: Tensor | None = None
+    """(N, 6) int64, in a tiled image: the box of each one's tile, then the tile's scaled size."""
 
     def __len__(self) -> int:
         return len(self.scores)

@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 
 Config = dict[str, Any]
 STAGE_KEYS = "run_dir", "cache_dir", "cache_gb", "seed", "data", "trainer", "logger"
-MODEL_KEYS = "model", "weights", "proposals", "imports"
+MODEL_KEYS = "model", "weights", "proposals", "imports", "scale"
 PARTS = "features", "proposals", "pooler"
 
 
@@ -136,8 +136,10 @@ def evaluate(config: Config) -> None:
     if (config["model"] is None) == (config["detections"] is None):
         raise InputError("give either model=RUN/model.ckpt or detections=FILE.json")
     from detect.api import load
+    from detect.model.tiling import check_scale
     from detect.runs import scoring
 
+    check_scale(config["scale"])
     _import_parts(config["imports"])
     data, files = build(config, "data"), (config["weights"], config["proposals"]["path"])
     with _runner(config) as runner:
@@ -145,7 +147,7 @@ def evaluate(config: Config) -> None:
             scoring.evaluate_file(runner, _path(config, "detections"), data, _folder(config))
         else:
             model = load(_path(config, "model"), runner.root_device, *files)
-            scoring.evaluate_model(runner, model.detector, data, _folder(config))
+            scoring.evaluate_model(runner, model.detector, data, _folder(config), config["scale"])
 
 
 def predict(config: Config) -> None:
@@ -163,10 +165,12 @@ def predict(config: Config) -> None:
     with process.starting():
         from detect.api import Options, load
         from detect.data import find_images
+        from detect.model.tiling import check_scale
         from detect.runs import predicting
         from detect.runs.folder import PREDICTION
         from detect.runs.pictures import Pictures
 
+        check_scale(config["scale"])
         files = find_images(source, videos=True)
         _import_parts(config["imports"])
         model = load(path, config["device"], config["weights"], config["proposals"]["path"])
@@ -175,7 +179,7 @@ def predict(config: Config) -> None:
         model,
         files,
         folder,
-        Options(threshold, confidence, flags["exif"]),
+        Options(threshold, confidence, flags["exif"], scale=config["scale"]),
         Pictures(flags["pictures"], flags["explain"], flags["crops"]),
         source=source,
         stride=config["stride"],

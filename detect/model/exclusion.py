@@ -41,7 +41,13 @@ class Exclusion(Part, kind="exclusion"):
     def forward(self, found: Detections) -> Detections:
         assert found.confidences is not None
         labels, confidences = found.labels, found.confidences
-        rivals = self.rivals.to(labels.device)[labels][:, labels]
-        ties = (confidences[:, None] == confidences) & (labels[:, None] > labels)
-        beaten = rivals & ((confidences[:, None] < confidences) | ties)
-        return found[~(beaten & (iou(found.boxes, found.boxes) > self.iou)).any(1)]
+
+        def loses(rows: Tensor) -> Tensor:
+            label, confidence = labels[rows, None], confidences[rows, None]
+            rivals = self.rivals.to(labels.device)[labels[rows]][:, labels]
+            beaten = (confidence < confidences) | (confidence == confidences) & (label > labels)
+            return (rivals & beaten & (iou(found.boxes[rows], found.boxes) > self.iou)).any(1)
+
+        # In blocks, since a tiled image can have too many detections to compare all at once.
+        blocks = torch.arange(len(found), device=labels.device).split(256)
+        return found[~torch.cat([loses(rows) for rows in blocks])]

@@ -1,7 +1,10 @@
 """The size at which a detector sees an image."""
 
 import math
+import sys
 from collections.abc import Callable
+from functools import lru_cache
+from pathlib import Path
 from typing import Self
 
 import torch
@@ -16,6 +19,22 @@ from detect.structures import Dataset, Sample
 
 SMALL_OBJECT_PX = 28
 """Images are scaled so that three quarters of each class's objects are at least this large."""
+
+
+def scaled(size: tuple[int, ...], scale: float) -> tuple[int, int]:
+    return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))
+
+
+def resize(image: Tensor, size: tuple[int, int]) -> Tensor:
+    if size == image.shape[1:]:
+        return image
+    return F.interpolate(image[None].cpu(), size, mode="bilinear", antialias=True)[0]
+
+
+@lru_cache(2)
+def _photo_of_tiles(source: Path | Tensor, exif: bool, written: int) -> Tensor:
+    """A photo's tiles are mostly read one after another, so it is decoded once for them all."""
+    return load_image(source, exif)
 
 
 def _small_side(dataset: Dataset, scale: Callable[[tuple[int, int]], float]) -> float:
@@ -45,14 +64,22 @@ class Framing(Part, kind="framing"):
         )
         return cls(min(max(zoom, 1.0), 4.0), min(max(pixels, USUAL_PIXELS), MOST_PIXELS))
 
+    @classmethod
+    def close_up(cls, dataset: Dataset) -> Self:
+        """The scale that keeps every class visible, however many pixels that takes."""
+        zoom = SMALL_OBJECT_PX / _small_side(dataset, lambda size: 1)
+        return cls(min(2 ** (math.ceil(4 * math.log2(zoom)) / 4), 4.0), sys.maxsize)
+
     def small_object_px(self, dataset: Dataset) -> float:
         return _small_side(
             dataset, lambda size: math.sqrt(math.prod(self.size(size)) / math.prod(size))
         )
 
+    def factor(self, original: tuple[int, ...]) -> float:
+        return min(self.zoom, math.sqrt(self.pixels / math.prod(original)))
+
     def size(self, original: tuple[int, ...]) -> tuple[int, int]:
-        scale = min(self.zoom, math.sqrt(self.pixels / math.prod(original)))
-        return max(1, round(original[0] * scale)), max(1, round(original[1] * scale))
+        return scaled(original, self.factor(original))
 
     def scale(self, original: tuple[int, ...]) -> Tensor:
         """(4,) factors that take a box from the original image to the framed one."""
@@ -60,10 +87,11 @@ class Framing(Part, kind="framing"):
         return torch.tensor([width / original[1], height / original[0]] * 2)
 
     def forward(self, image: Tensor) -> Tensor:
-        size = self.size(image.shape[1:])
-        if size == image.shape[1:]:
-            return image
-        return F.interpolate(image[None].cpu(), size, mode="bilinear", antialias=True)[0]
+        return resize(image, self.size(image.shape[1:]))
 
     def load(self, image: Sample) -> Tensor:
-        return self(load_image(image.source, image.exif))
+        if image.window is None:
+            return self(load_image(image.source, image.exif))
+        written = image.source.stat().st_mtime_ns if isinstance(image.source, Path) else 0
+        x1, y1, x2, y2 = image.window
+        return self(_photo_of_tiles(image.source, image.exif, written)[:, y1:y2, x1:x2].clone())

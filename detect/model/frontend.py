@@ -1,6 +1,7 @@
 """From an image to a scene: the parts that come before the head."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import field
 from functools import cache
 
 import torch
@@ -8,6 +9,7 @@ from torch import Tensor
 
 from detect.features import Extractor, FeatureMap
 from detect.model.framing import Framing
+from detect.model.tiling import Tiling
 from detect.parts import Part
 from detect.proposals import Proposer
 from detect.scenes import Photo, Scene
@@ -20,6 +22,8 @@ class Frontend(Part, kind="frontend"):
     extractors: Sequence[Extractor]
     """The features to pool, and after them any others that the head uses."""
     proposer: Proposer
+    tiling: Tiling = field(default_factory=Tiling)
+    """For `detect.model.tiled`, which makes a scene of each tile of a large photo."""
 
     def forward(self, photo: Photo, framed: Callable[[], Tensor], device: torch.device) -> Scene:
         """The scene of a photo, given a function that loads and frames it."""

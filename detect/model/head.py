@@ -1,7 +1,7 @@
 """What a head is: the part of a detector that is particular to its method."""
 
-from dataclasses import dataclass
-from typing import ClassVar
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self
 
 from PIL import Image
 from torch import Tensor
@@ -39,6 +39,13 @@ class Explanation:
     """`arpool`: its (P, S, S) bool parts, to stretch over the detection's box."""
     evidence: Evidence | None = None
     """`midlevel`: each element's share of the score, with boxes in the image's pixels."""
+
+    def moved(self, x: float, y: float) -> Self:
+        """With its boxes `x` to the right and `y` down: from a tile's pixels to the image's."""
+        if self.evidence is None:
+            return self
+        boxes = self.evidence.boxes + self.evidence.boxes.new_tensor([x, y, x, y])
+        return replace(self, evidence=replace(self.evidence, boxes=boxes))
 
     def _repr_png_(self) -> bytes | None:
         return self.picture._repr_png_()

@@ -108,5 +108,6 @@ class FileProposals(Proposer, kind="file"):
                 )
 
     def forward(self, scene: Scene) -> Regions:
-        boxes = clip_boxes_to_image(self._boxes[self._key(scene.photo)] * scene.scale, scene.size)
+        boxes = self._boxes[self._key(scene.photo)] - torch.tensor(scene.photo.corner * 2)
+        boxes = clip_boxes_to_image(boxes * scene.scale, scene.size)
         return Regions.from_boxes(scene.size, boxes[(sides(boxes) > 0).all(1)][: self.limit])

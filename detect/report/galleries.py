@@ -2,18 +2,17 @@
 
 from collections.abc import Callable, Iterator
 
-from detect.data import load_image
-from detect.drawing.canvas import to_pil
 from detect.drawing.gallery import Figure, Gallery
 from detect.evaluation.mistakes import Mistakes
 from detect.model.detector import Detector
-from detect.scenes import Scene
+from detect.model.head import Explanation
+from detect.structures import Detections
 
 _EXPLAINED_CLASSES = 6
 
 
 def explain_examples(
-    model: Detector, mistakes: Mistakes, scene: Callable[[int], Scene]
+    model: Detector, mistakes: Mistakes, explain: Callable[[int, Detections], Explanation]
 ) -> Iterator[Gallery]:
     """The most confident false alarm and correct detection of each of the worst classes."""
     dataset, table = mistakes.dataset, mistakes.evaluation.matches.detections
@@ -23,8 +22,7 @@ def explain_examples(
         kinds = {"False alarm": mistakes.false_alarms(label), "Found": mistakes.found(label)}
         for kind, row in ((kind, int(rows[0])) for kind, rows in kinds.items() if len(rows)):
             image = int(table.images[row])
-            picture = to_pil(load_image(dataset[image].source, dataset[image].exif))
             one = mistakes.evaluation.detections[image][int(table.rows[row])]
-            why = model.head.explain(scene(image), picture, one)
+            why = explain(image, one)
             title = f"{kind}: {name} in {mistakes.file(image)} ({mistakes.cause(row)})"
             yield Gallery(title, model.head.explanation_key, [Figure(why.picture, why.caption)])

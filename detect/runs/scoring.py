@@ -27,6 +27,8 @@ from detect.files import write_csv, write_text
 from detect.model.checkpoint import save_model
 from detect.model.detector import Detector
 from detect.model.head import Head
+from detect.model.tiled import UNKNOWN_SCALE, shrinks_blindly
+from detect.model.tiling import Scale
 from detect.report import write_report
 from detect.report.galleries import explain_examples
 from detect.report.recipe import Recipe
@@ -93,7 +95,9 @@ def _unseen(model: Detector, data: DetectionData) -> tuple[Dataset, list[str]]:
     return replace(dataset, samples=list(compress(dataset, ~seen))), [f"{fact}, which are left out"]
 
 
-def evaluate_model(run: Runner, model: Detector, data: DetectionData, folder: RunFolder) -> None:
+def evaluate_model(
+    run: Runner, model: Detector, data: DetectionData, folder: RunFolder, scale: Scale = "auto"
+) -> None:
     with run.timed("reading"):
         dataset, warnings = _unseen(model, data)
         model.frontend.proposer.check(list(map(photo, dataset)))
@@ -106,12 +110,14 @@ def evaluate_model(run: Runner, model: Detector, data: DetectionData, folder: Ru
         )
     if missing:
         warnings.append(f"the model lacks {', '.join(missing)}, which score 0; see data.classes")
+    if any(shrinks_blindly(model, image.size, scale) for image in dataset):
+        warnings.append(UNKNOWN_SCALE)
     if run.trainer.is_global_zero:
         rich.print(data.summary("test"))
         for warning in warnings:
             _warn(warning)
         folder.claim(dataset, model)
-    findings = find_all(run, "test", model, dataset.samples)
+    findings = find_all(run, "test", model, dataset.samples, scale)
     if run.trainer.is_global_zero:
         folder.claim(dataset, model)
         dataset = replace(dataset, warnings=(*dataset.warnings, *warnings))
@@ -164,8 +170,8 @@ def _finish(
         mistakes = Mistakes.of(dataset, evaluation, model.calibration.confident if model else None)
         write_csv(folder.path / "mistakes.csv", COLUMNS, mistakes.rows())
         explanations = []
-        if model and findings.scenes:
-            explanations = list(explain_examples(model, mistakes, findings.scenes.__getitem__))
+        if model and findings.explain:
+            explanations = list(explain_examples(model, mistakes, findings.explain))
         write_report(
             folder.path / "report.html",
             dataset,

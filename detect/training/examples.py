@@ -17,6 +17,7 @@ from detect.hashing import fingerprint, generator, sample
 from detect.records import Record
 from detect.structures import Dataset, Sample
 from detect.training.passes import Scenes
+from detect.training.tiles import tiles_of
 
 FEWEST_OBJECTS = 3
 NEAR_IOU = 0.45
@@ -94,11 +95,16 @@ class Truth(Record):
 class TrainingSet:
     """Scenes and their labels, in framed pixels and on one device."""
 
-    def __init__(self, dataset: Dataset, scenes: Scenes, hold_out: bool = True) -> None:
+    def __init__(
+        self, dataset: Dataset, scenes: Scenes, hold_out: bool = True, photos: Dataset | None = None
+    ) -> None:
+        """`photos` are the whole images, if those of `dataset` are their tiles."""
         self.dataset, self.classes, self.scenes = dataset, dataset.classes, scenes
         self.framing, self.extractors = scenes.frontend.framing, scenes.frontend.extractors
         self.seed, self.device = scenes.run.seed, scenes.run.root_device
-        self.held_out = threshold_images(dataset, self.seed) if hold_out else []
+        self.photos = photos or dataset
+        self.held_photos = threshold_images(self.photos, self.seed) if hold_out else []
+        self.held_out = tiles_of(self.held_photos, self.photos, dataset)
         """The images that thresholds are chosen on, by models that have not seen them."""
         self.key = fingerprint(dataset, scenes, self.seed, self.held_out)
         self.truth = cache(self._truth)

@@ -15,7 +15,6 @@ from detect.hashing import fingerprint
 from detect.model.calibration import Calibration
 from detect.model.detector import Detector, image_hashes
 from detect.model.exclusion import Exclusion
-from detect.model.framing import Framing
 from detect.model.frontend import Frontend
 from detect.model.head import Head
 from detect.model.refiners import Refiner
@@ -26,6 +25,7 @@ from detect.training.examples import TrainingSet, can_train, trainable
 from detect.training.passes import Scenes, photo
 from detect.training.platt import fit_calibration
 from detect.training.stages import Runner
+from detect.training.tiles import as_trained, choose_framing
 from detect.training.validation import Validation
 
 
@@ -104,21 +104,26 @@ class Method:
 
     def frontend(self, run: Runner, dataset: Dataset) -> Frontend:
         """Choose the framing, and fit the extractors to the images."""
-        framing, device = Framing.choose(dataset), run.root_device
+        framing, tiling = choose_framing(dataset)
+        dataset, device = as_trained(dataset, tiling, run.seed), run.root_device
         object_px = framing.small_object_px(dataset)
         adapted = [one.adapt(object_px, framing.pixels, device) for one in self.extractors()]
         unfitted = Frontend(framing, adapted, Proposer()).to(device)
         images = _Unlabelled(dataset.samples[: steady_count(len(dataset))], device)
         extractors = run.once("extractors", _fit_extractors, images, unfitted, run.seed)
-        return Frontend(framing, extractors, self.proposals.adapt(framing.pixels)).to(device)
+        return Frontend(framing, extractors, self.proposals.adapt(framing.pixels), tiling).to(
+            device
+        )
 
     def prepare(
         self, run: Runner, dataset: Dataset, frontend: Frontend | None = None, hold_out: bool = True
     ) -> TrainingSet:
         """Compute the maps and proposals."""
-        scenes = Scenes(run, frontend or self.frontend(run, dataset), dataset.samples)
+        frontend = frontend or self.frontend(run, dataset)
+        images = as_trained(dataset, frontend.tiling, run.seed)
+        scenes = Scenes(run, frontend, images.samples)
         scenes.fill()
-        return TrainingSet(dataset, scenes, hold_out)
+        return TrainingSet(images, scenes, hold_out, dataset)
 
     def fit(self, run: Runner, dataset: Dataset, folds: int = 1) -> Detector:
         """Train on a dataset from `trainable`."""
@@ -136,7 +141,7 @@ class Method:
         data = self.prepare(run, dataset, frontend, hold_out=folds == 1)
         detector, twin = self._detectors(run, data)
         if folds == 1:
-            validation = Validation.of(run, twin, dataset, data.held_out)
+            validation = Validation.of(run, twin, dataset, data.held_photos)
         else:
             validation = Validation.join(dataset, list(self._folds(run, dataset, frontend, folds)))
         calibration = fit_calibration(validation.curves(), detector.calibration)
@@ -158,7 +163,7 @@ class Method:
 
     def _detectors(self, run: Runner, data: TrainingSet) -> tuple[Detector, Detector]:
         """The detector before calibration, and its twin with the validation head."""
-        learned, dataset = self.learn(run, data), data.dataset
+        learned, dataset = self.learn(run, data), data.photos
         detector = Detector(
             replace(data.scenes.frontend, extractors=[e.for_testing() for e in data.extractors]),
             learned.head,

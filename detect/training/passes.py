@@ -6,15 +6,21 @@ Their results are stored by each image's content, so datasets and splits share t
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
+from itertools import compress
 from typing import Any, TypeVar
 
 import torch
 from torchvision.ops import box_iou
 
+from detect.data.images import load_image
+from detect.drawing.canvas import to_pil
 from detect.features import FeatureMap
 from detect.hashing import fingerprint
 from detect.model.detector import Detector
 from detect.model.frontend import Frontend
+from detect.model.head import Explanation
+from detect.model.tiled import TiledPhoto
+from detect.model.tiling import Scale
 from detect.proposals import Proposer
 from detect.scenes import Photo, Scene
 from detect.structures import Detections, Regions, Sample
@@ -23,11 +29,13 @@ from detect.training.stages import Runner, Stage
 
 T = TypeVar("T")
 MOST_WEAK_DETECTIONS = 100
-"""A detection under its class's threshold counts only among so many best of its image."""
+"""A detection under its class's threshold counts only among so many best of its image.
+
+A tiled image may hold many more objects, so there the confident ones are not counted."""
 
 
 def photo(image: Sample) -> Photo:
-    return Photo(image.size, image.name, image.id)
+    return Photo(image.size, image.name, image.id, image.window[:2] if image.window else (0, 0))
 
 
 def _extract(scenes: list[Scene], frontend: Frontend) -> list[list[FeatureMap]]:
@@ -39,12 +47,30 @@ def _propose(scenes: list[Scene], frontend: Frontend) -> list[Regions]:
     return [frontend.proposer(scene) for scene in scenes]
 
 
-def _detect(scenes: list[Scene], detector: Detector) -> list[tuple[Detections, Detections | None]]:
-    def kept(found: Detections) -> Detections:
-        best = torch.arange(len(found)) < MOST_WEAK_DETECTIONS
-        return found[best | detector.calibration.confident(found)]
+def _kept(found: Detections, detector: Detector) -> Detections:
+    confident = detector.calibration.confident(found)
+    most = MOST_WEAK_DETECTIONS + (0 if found.tiles is None else int(confident.sum()))
+    return found[confident | (torch.arange(len(found)) < most)]
 
-    return [(kept(found), candidates) for found, candidates in map(detector, scenes)]
+
+def _detect(scenes: list[Scene], detector: Detector) -> list[tuple[Detections, Detections | None]]:
+    return [(_kept(found, detector), candidates) for found, candidates in map(detector, scenes)]
+
+
+def _tiled(image: Sample, detector: Detector, device: torch.device) -> TiledPhoto:
+    return TiledPhoto(detector, photo(image), load_image(image.source, image.exif), device)
+
+
+def _detect_tiled(
+    image: Sample, detector: Detector, scale: Scale, device: torch.device
+) -> tuple[Detections, Detections | None]:
+    found, candidates = _tiled(image, detector, device).detect(scale)
+    return _kept(found, detector), candidates
+
+
+def _identities(images: Sequence[Sample], frontend: Frontend) -> list[str]:
+    named = frontend.proposer.reads_names
+    return [fingerprint(s.digest, s.exif, named and photo(s)) for s in images]
 
 
 class Scenes:
@@ -60,7 +86,8 @@ class Scenes:
         # Each stage is given a frontend with only the parts that it needs.
         alone = [Frontend(frontend.framing, [one], Proposer()) for one in frontend.extractors]
         self.maps = [self.stage("features", _extract, own, own) for own in alone]
-        proposing = frontend if frontend.proposer.reads_maps else replace(frontend, extractors=[])
+        read = frontend.extractors if frontend.proposer.reads_maps else []
+        proposing = Frontend(frontend.framing, read, frontend.proposer)
         self.regions = self.stage("proposals", _propose, proposing, proposing)
         self.key = fingerprint(self.maps, self.regions)
 
@@ -89,9 +116,7 @@ class Scenes:
         def compute(batch: list[int]) -> list[T]:
             return function([self._scene(frontend, index) for index in batch], argument)
 
-        named = frontend.proposer.reads_names
-        items = [fingerprint(s.digest, s.exif, named and photo(s)) for s in self.images]
-        key = self.run.key(function, argument)
+        items, key = _identities(self.images, frontend), self.run.key(function, argument)
         return Stage(self.run, name, compute, items, key, self.batches, device)
 
     def fill(self, *later: Stage[Any]) -> None:
@@ -106,16 +131,46 @@ class Findings:
     detections: list[Detections]
     candidates: list[Detections]
     """Those of matching's candidates that lie on an object. Empty for a method without them."""
-    scenes: Scenes | None
+    explain: Callable[[int, Detections], Explanation] | None
+    """Given the number of an image and one of its detections."""
 
 
-def find_all(run: Runner, name: str, detector: Detector, images: Sequence[Sample]) -> Findings:
-    scenes = Scenes(run, detector.frontend, images)
-    results = scenes.stage(name, _detect, detector.frontend, detector, torch.device("cpu"))
-    scenes.fill(results)
+def _find_tiled(
+    run: Runner, name: str, detector: Detector, images: Sequence[Sample], scale: Scale
+) -> Stage[tuple[Detections, Detections | None]]:
+    """Only the detections are cached, since the tiles are chosen on the way."""
+
+    def compute(batch: list[int]) -> list[tuple[Detections, Detections | None]]:
+        return [_detect_tiled(images[n], detector, scale, run.root_device) for n in batch]
+
+    items, key = _identities(images, detector.frontend), run.key(_detect_tiled, detector, scale)
+    stage = Stage(run, name, compute, items, key, device=torch.device("cpu"))
+    run.run(stage, threaded=len(images) >= 2 * run.workers)  # Or else tiles share the cores.
+    return stage
+
+
+def find_all(
+    run: Runner, name: str, detector: Detector, images: Sequence[Sample], scale: Scale = "auto"
+) -> Findings:
+    tiled = [detector.frontend.tiling.applies(image.size, scale) for image in images]
+    places = {index: n for n, index in enumerate(i for i, own in enumerate(tiled) if not own)}
+    scenes = Scenes(run, detector.frontend, [images[index] for index in places])
+    whole = scenes.stage(name, _detect, detector.frontend, detector, torch.device("cpu"))
+    scenes.fill(whole)
+    large = list(compress(images, tiled))
+    results = iter(whole), iter(_find_tiled(run, name, detector, large, scale) if large else ())
+
+    def explain(index: int, one: Detections) -> Explanation:
+        image = images[index]
+        if tiled[index]:
+            return _tiled(image, detector, run.root_device).explain(one)
+        picture = to_pil(load_image(image.source, image.exif))
+        return detector.head.explain(scenes[places[index]], picture, one)
+
     detections, on_objects = [], []
-    for (found, candidates), image in zip(results, images):
+    for image, own in zip(images, tiled):
+        found, candidates = next(results[own])
         detections.append(found[torch.arange(len(found))])  # A view would keep the candidates.
         if candidates is not None:
             on_objects.append(candidates[(box_iou(candidates.boxes, image.boxes) >= 0.5).any(1)])
-    return Findings(detections, on_objects, scenes)
+    return Findings(detections, on_objects, explain)

@@ -30,7 +30,7 @@ class Validation:
     def of(cls, run: Runner, detector: Detector, dataset: Dataset, images: Sequence[int]) -> Self:
         """Predict some of the dataset's images. The detector may lack some of its classes."""
         samples = [dataset[index] for index in images]
-        findings = find_all(run, "thresholds", detector, samples)
+        findings = find_all(run, "thresholds", detector, samples, "fit")
         lacking = [name for name in dataset.classes if name not in detector.category_ids]
         labels = torch.tensor([dataset.classes.index(name) for name in detector.category_ids])
 
