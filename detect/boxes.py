@@ -35,6 +35,12 @@ def place(fractions: Tensor, boxes: Tensor) -> Tensor:
     return (boxes[..., None, :2] + pairs * sides(boxes)[..., None, :]).flatten(-2)
 
 
+def to_fractions(pixels: Tensor, boxes: Tensor) -> Tensor:
+    """Undo `place`."""
+    pairs = pixels.unflatten(-1, (-1, 2))
+    return ((pairs - boxes[..., None, :2]) / sides(boxes)[..., None, :]).flatten(-2)
+
+
 def areas(boxes: Tensor) -> Tensor:
     return sides(boxes).prod(-1)
 

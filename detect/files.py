@@ -1,12 +1,10 @@
 """Writing files: a reader sees the whole of one or nothing, and a user's own is never replaced."""
 
-import csv
 import errno
 import hashlib
-import io
 import os
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -86,15 +84,3 @@ def write_bytes(path: Path, content: bytes) -> None:
 def write_text(path: Path, text: str) -> None:
     with atomic(path) as scratch:
         scratch.write_text(text, encoding="utf-8", errors="backslashreplace")
-
-
-def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-
-    def cells(row: Sequence[object]) -> list[object]:
-        return [f"'{v}" if isinstance(v, str) and v.startswith(tuple("=+-@")) else v for v in row]
-
-    writer = csv.writer(text := io.StringIO(), lineterminator="\n")
-    writer.writerow(cells(header))
-    writer.writerows(map(cells, rows))
-    write_text(path, text.getvalue())

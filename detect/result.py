@@ -16,7 +16,7 @@ from detect.drawing.canvas import to_pil
 from detect.drawing.detections import draw_detections
 from detect.errors import InputError, check_number
 from detect.evaluation.masks import stretch_mask
-from detect.model.head import Explanation
+from detect.model.explanation import Explanation
 from detect.model.tiled import TiledPhoto
 from detect.scenes import Photo
 from detect.structures import Detections
@@ -59,12 +59,12 @@ class Result(Detections):
 
     def explain(self) -> list[Explanation]:
         """Why each detection was made. Index the result first to explain fewer."""
-        image, head = self.pixels(), self.model.detector.head
+        image, detector = self.pixels(), self.model.detector
         if self.tiles is not None:
-            tiled = TiledPhoto(self.model.detector, self.photo, image, self.model.device)
+            tiled = TiledPhoto(detector, self.photo, image, self.model.device)
             return [tiled.explain(self[row]) for row in range(len(self))]
         scene, picture = self.model.scene(self.photo, image), to_pil(image)
-        return [head.explain(scene, picture, self[row]) for row in range(len(self))]
+        return [detector.explain(scene, picture, self[row]) for row in range(len(self))]
 
     def crops(self, margin: float = 0.0) -> list[Image.Image]:
         """Each object at full resolution, with `margin` times its size added on every side."""

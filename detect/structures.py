@@ -170,6 +170,11 @@ class Detections(Table):
     """(N, K, 3), `arpool` only: transferred x, y and visibility, which is 0 where there is none."""
     adjustments: Tensor | None = None
     """(N,) the part of each score that came from the boxes around it, in suppression."""
+    earlier: Tensor | None = None
+    """(N, 5) if a score keeps some of the one before rescoring: the box that had that score, in
+    fractions of `proposals`, and its weight."""
+    voters: Tensor | None = None
+    """(N, V) bool, `arpool` only: which of its class's exemplars gave a box its first score."""
     confidences: Tensor | None = None
     """(N,) the chance that each detection is correct. Every model gives it; a file may not."""
     tiles: Tensor | None = None

@@ -212,11 +212,11 @@ def test_training_on_a_backbone(settings, image, files, tmp_path, cache_dir):
     assert (tmp_path / "model.ckpt").stat().st_size < 10e6
     model = detect.load(tmp_path / "model.ckpt")
     found = model.detect(image, -math.inf)[0]
-    if "midlevel" in settings:
-        evidence = found.explain()[0].evidence
-        total = evidence.contributions.sum() + evidence.bias
-        # The score rounds each cell's mixed responses, and the evidence does not.
-        rounding = max(1e-4, 2 * torch.finfo(profile(model.device).fast_dtype).eps)
+    (why,) = found.explain()
+    # The score rounds each cell's mixed responses, and the evidence does not.
+    rounding = max(1e-4, 2 * torch.finfo(profile(model.device).fast_dtype).eps)
+    for terms in filter(None, (why.evidence, why.cells)):
+        total = terms.contributions.sum() + terms.bias
         assert total.item() == pytest.approx(found.scores.item(), abs=rounding)
     with pytest.raises(detect.InputError, match="not the weights"):
         detect.load(tmp_path / "model.ckpt", weights=files[1])

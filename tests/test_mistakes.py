@@ -12,13 +12,13 @@ from detect import read_dataset
 from detect.data.demo import demo_dataset
 from detect.evaluation import evaluate
 from detect.evaluation.mistakes import COLUMNS, Mistakes
-from detect.files import write_csv
 from detect.report.recipe import confidence_setting
+from detect.spreadsheets import write_csv
 from detect.structures import Detections
 
 
 def read_csv(path):
-    with path.open(encoding="utf-8", newline="") as file:
+    with path.open(encoding="utf-8-sig", newline="") as file:
         return list(csv.DictReader(file))
 
 
@@ -80,7 +80,7 @@ def mistakes():
     dataset = replace(demo, samples=[image], classes=("cat", "dog"))
     scores = torch.tensor([0.9007, 0.8, 0.7, 0.2])
     found = Detections(boxes, scores, no.long(), ("cat",), confidences=scores)
-    return Mistakes.of(dataset, evaluate(dataset, [found]), lambda found: found.scores > 0.5)
+    return Mistakes.of(dataset, evaluate(dataset, [found]), lambda found: found[found.scores > 0.5])
 
 
 def test_each_mistake_has_its_cause_and_the_worst_class_is_first(mistakes, tmp_path):
@@ -89,7 +89,7 @@ def test_each_mistake_has_its_cause_and_the_worst_class_is_first(mistakes, tmp_p
     assert [[row[key] for key in keys] for row in read_csv(tmp_path / "mistakes.csv")] == [
         ["'=a.jpg", "dog", "missed", "", "20.0", "never found"],
         ["'=a.jpg", "cat", "similar", "0.8", "20.0", "labelled as dog"],
-        ["'=a.jpg", "cat", "missed", "0.2", "60.0", "under the threshold"],
+        ["'=a.jpg", "cat", "missed", "0.2", "60.0", "scored too low"],
     ]
 
 

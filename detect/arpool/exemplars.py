@@ -7,6 +7,7 @@ from torch import Tensor
 
 from detect.arpool.pooling import Pooling, pool
 from detect.arpool.transfer import Shapes
+from detect.boxes import areas
 from detect.devices import product
 from detect.features.layouts import PYRAMID, WHOLE
 from detect.linear import Linear
@@ -51,6 +52,20 @@ class Exemplars(Part, kind="exemplars"):
 
     def of_class(self, label: int) -> slice:
         return slice(self._edges[label], self._edges[label + 1])
+
+    @cached_property
+    def ranks(self) -> Tensor:
+        """(E,) each exemplar's position within its class."""
+        firsts = torch.searchsorted(self.labels, self.labels)
+        return torch.arange(len(self), device=firsts.device) - firsts
+
+    @cached_property
+    def most_of_a_class(self) -> int:
+        return int(self.ranks.max()) + 1
+
+    def size_votes(self, boxes: Tensor) -> Tensor:
+        """(E, n) each exemplar's weight in rescoring a box. Those near its size have the most."""
+        return size_ratio(areas(self.boxes)[:, None], areas(boxes)).square()
 
     def similarities(self, pooling: Pooling, regions: Regions) -> Tensor:
         """(E, R) S = ⟨z_e, z_r⟩ · min(|M_e|, |R|) / max(|M_e|, |R|), with z over the whole box."""

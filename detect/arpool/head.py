@@ -7,14 +7,14 @@ from PIL import Image
 from torch import Tensor
 from torchvision.ops import batched_nms
 
-from detect.arpool import pictures
-from detect.arpool.exemplars import Exemplars, best_matches, size_ratio
+from detect.arpool import explanation, pictures
+from detect.arpool.exemplars import Exemplars, best_matches
 from detect.arpool.pooling import Pooler, Poolings, pool
-from detect.boxes import sides
 from detect.drawing.gallery import Gallery
 from detect.features.layouts import FINE
 from detect.linear import Linear
-from detect.model.head import Explanation, Head, Scorer
+from detect.model.explanation import Explanation
+from detect.model.head import Head, Scorer
 from detect.model.suppression import class_counts, class_ranks
 from detect.scenes import Scene
 from detect.structures import Detections
@@ -43,10 +43,6 @@ def combine(scores: Tensor, chosen: Tensor, vote: bool) -> tuple[Tensor, Tensor,
 
 class RegionPoolingHead(Head, kind="arpool"):
     title = "Adaptive Region Pooling"
-    explanation_key = (
-        "The exemplar with its parts, those parts stretched over the detection, "
-        "and the mask and any keypoints that the detection inherits."
-    )
     matches = True
 
     pooler: Pooler
@@ -67,10 +63,11 @@ class RegionPoolingHead(Head, kind="arpool"):
         return _Scorer(self, scene)
 
     def explain(self, scene: Scene, image: Image.Image, one: Detections) -> Explanation:
-        return pictures.explain(self.exemplars.shapes, image, one)
+        return explanation.explain(self.pooler, self.exemplars, self.svrs, scene, image, one)
 
     def galleries(self) -> list[Gallery]:
-        return [pictures.gallery(self.exemplars, self.classes)]
+        footprints = self.pooler.footprints(self.exemplars.layouts)
+        return [pictures.gallery(self.exemplars, footprints, self.classes)]
 
     def exemplar_counts(self) -> list[int]:
         return self.exemplars.labels.bincount().tolist()
@@ -101,9 +98,15 @@ class _Scorer(Scorer):
         head, exemplars, proposals = self.head, self.head.exemplars, self.scene.regions().boxes
         scores = self.poolings.parts.scores(proposals[chosen], exemplars.layouts, head.svrs)
         count = max(1, len(proposals))
-        slots, scores, best = combine(scores, chosen + count * exemplars.labels[:, None], head.vote)
-        boxes = proposals[slots % count]
-        return Detections(boxes, scores, slots // count, head.classes, boxes, best)
+        picks = chosen + count * exemplars.labels[:, None]
+        slots, scores, best = combine(scores, picks, head.vote)
+        boxes, ranks = proposals[slots % count], exemplars.ranks
+        voters = boxes.new_zeros(len(slots), exemplars.most_of_a_class, dtype=torch.bool)
+        if head.vote:
+            voters[torch.searchsorted(slots, picks), ranks[:, None]] = True
+        else:
+            voters.scatter_(1, ranks[best, None], True)
+        return Detections(boxes, scores, slots // count, head.classes, boxes, best, voters=voters)
 
     def apply(self, model: Linear, found: Detections) -> Tensor:
         return model(pool(self.poolings.coarse, found.boxes, FINE))
@@ -123,8 +126,7 @@ class _Scorer(Scorer):
             own = (counts[exemplars.labels] > head.finalists).nonzero()[:, 0]
             crowded = boxes[own, extra], exemplars.layouts[own], head.svrs[own]
             scores[own, extra] = self.poolings.parts.scores(*crowded)
-        areas = sides(exemplars.boxes).prod(1, keepdim=True)
-        weights = size_ratio(areas, sides(found.boxes).prod(1)).square()
+        weights = exemplars.size_votes(found.boxes)
         weights *= exemplars.labels[:, None] == found.labels
         return (scores[:, ranks] * weights).sum(0) / weights.sum(0)
 

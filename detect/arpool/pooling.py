@@ -19,6 +19,7 @@ from detect.boxes import around, centres, enlarge, place, sides
 from detect.devices import chunk_size, has_triton, product, profile, send
 from detect.features import Fc7, FeatureMap, Sift
 from detect.features.averages import Averaging
+from detect.features.contributions import cell_contributions
 from detect.features.layouts import REACH, bounds, sent
 from detect.features.maps import to_own_cells
 from detect.linear import Linear
@@ -162,10 +163,23 @@ class Pooler(Part):
         """The pooler for matching and box regression, which take many more boxes."""
         return self
 
+    def footprints(self, layouts: Tensor) -> Tensor:
+        """The cells of (..., P, 18, 18) layouts that are pooled."""
+        return layouts
+
+    def cells(
+        self, scene: Scene, box: Tensor, layouts: Tensor, weights: Tensor
+    ) -> FeatureMap | None:
+        """The result of `cell_contributions`, if a score is linear in the cells."""
+        return None
+
 
 class Averages(Pooler, kind="averages"):
     def forward(self, scenes: Sequence[Scene], extractor: int = 0) -> Pooling:
         return AveragePooling([scene.pyramid(extractor)[0] for scene in scenes])
+
+    def cells(self, scene: Scene, box: Tensor, layouts: Tensor, weights: Tensor) -> FeatureMap:
+        return cell_contributions(scene.pyramid()[0], box, layouts, weights)
 
 
 class Codes(Pooler, kind="codes"):
@@ -184,6 +198,10 @@ class Fc7Boxes(Pooler, kind="fc7_boxes"):
 
     def coarse(self) -> Pooler:
         return Averages()
+
+    def footprints(self, layouts: Tensor) -> Tensor:
+        """A part's whole box."""
+        return layouts.any(-1, keepdim=True) & layouts.any(-2, keepdim=True)
 
 
 class Poolings:

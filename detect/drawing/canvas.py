@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Self
 
 import numpy as np
-from PIL import Image, ImageDraw
+from PIL import Image, ImageChops, ImageDraw, ImageFilter, ImageOps
 from torch import Tensor
 
 from detect.drawing.fonts import fit_line, font_for
@@ -34,6 +34,7 @@ _SURROUND = (40, 44, 52)
 _CONTEXT = 1.3
 """A close-up's size over that of its box."""
 _MASK_OPACITY = 115
+_FOR, _AGAINST = (255, 130, 0), (0, 150, 255)
 
 
 def palette_colour(index: int) -> Colour:
@@ -115,11 +116,26 @@ class Canvas:
 
     def mask(self, mask: Tensor, box: Box, colour: Colour) -> None:
         """Tint the pixels of an (S, S) bool mask that is stretched over a box."""
-        left, top, right, bottom = self._corners(box)
-        x1, y1, x2, y2 = self._to_layer(box)
-        within = (x1 - left, y1 - top, x2 - left, y2 - top)
-        inside = stretch_mask(mask, within, (bottom - top + 1, right - left + 1))
-        self._layer.paste((*colour, _MASK_OPACITY), (left, top), Image.fromarray(inside))
+        inside, corner = self._stretched(mask, box)
+        self._layer.paste((*colour, _MASK_OPACITY), corner, inside)
+
+    def outline(self, mask: Tensor, box: Box, colour: Colour) -> None:
+        """Trace the inner edge of such a mask, and leave what it covers in view."""
+        (inside, (left, top)), width = self._stretched(mask, box), 2 * self._stroke // 3
+        padded = ImageOps.expand(inside.convert("L"), width)
+        core = padded.filter(ImageFilter.BoxBlur(width)).point(lambda value: 255 * (value == 255))
+        edge = ImageChops.subtract(padded, core)
+        self._layer.paste((*colour, 255), (left - width, top - width), edge)
+
+    def heat(self, values: Tensor, box: Box) -> None:
+        """Turn the picture grey, and tint (H, W) cells that tile a box by their signed values."""
+        self._picture = self._picture.convert("L").point(lambda v: 0.6 * v).convert("RGB")
+        shares = values.numpy()[..., None] / max(float(values.abs().max()), 1e-12)
+        tints = np.dstack([np.where(shares > 0, _FOR, _AGAINST), 235 * np.abs(shares)])
+        corners = np.reshape(self.view, (2, 2)) - box[:2]
+        window = corners / np.subtract(box[2:], box[:2]) * values.shape[::-1]
+        cells, extent = Image.fromarray(tints.astype(np.uint8)), Image.Transform.EXTENT
+        self._layer.alpha_composite(cells.transform(self._layer.size, extent, [*window.flat]))
 
     def keypoints(self, keypoints: Tensor) -> None:
         """Dots for the visible rows of (K, 3) keypoints. A row has the same colour everywhere."""
@@ -135,6 +151,14 @@ class Canvas:
         layer, picture = self._layer.reduce(self._oversampling), self._picture.copy()
         picture.paste(layer, mask=layer)
         return picture
+
+    def _stretched(self, mask: Tensor, box: Box) -> tuple[Image.Image, tuple[int, int]]:
+        """A mask in the layer's pixels, and where its top left corner goes."""
+        left, top, right, bottom = self._corners(box)
+        x1, y1, x2, y2 = self._to_layer(box)
+        within = (x1 - left, y1 - top, x2 - left, y2 - top)
+        inside = stretch_mask(mask, within, (bottom - top + 1, right - left + 1))
+        return Image.fromarray(inside), (left, top)
 
     def _to_layer(self, coordinates: Sequence[float]) -> list[float]:
         return [(value - self._corner[i % 2]) * self._scale for i, value in enumerate(coordinates)]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from PIL import Image
 
-PANEL_PX, GAP_PX = 180, 4
+PANEL_PX, GAP_PX = 256, 4
 _LOSSLESS_PIXELS = 128 * 128
 
 

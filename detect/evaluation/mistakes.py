@@ -1,17 +1,16 @@
 """What a user of the model would see go wrong: its misses and false alarms, at its thresholds."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from detect.boxes import iou
-from detect.evaluation.diagnosis import Outcome
-from detect.evaluation.matching import MATCH_IOU
+from detect.evaluation.diagnosis import Outcome, diagnose
+from detect.evaluation.matching import MATCH_IOU, Matches, match
 from detect.evaluation.summary import Evaluation
 from detect.structures import Dataset, Detections
 
@@ -31,51 +30,47 @@ class Tally:
 
 @dataclass(frozen=True, eq=False)
 class Mistakes:
-    """Indices are into the evaluation's tables of D detections and G objects.
-
-    A threshold removes only a class's lowest scores, so what it keeps is matched as before.
-    """
+    """Rows are those of `matches.detections`, and indices those of `matches.objects`."""
 
     dataset: Dataset
     evaluation: Evaluation
-    kept: np.ndarray
-    """(D,) whether prediction outputs each detection."""
-    confidences: np.ndarray | None
-    """(D,) if the detections have them."""
+    """Of all detections, however weak."""
+    detections: Sequence[Detections]
+    """Those that prediction outputs."""
+    matches: Matches
+    outcomes: np.ndarray
 
     @classmethod
     def of(
         cls,
         dataset: Dataset,
         evaluation: Evaluation,
-        keeps: Callable[[Detections], Tensor] | None = None,
+        select: Callable[[Detections], Detections] | None = None,
     ) -> Self:
-        """`keeps` says which of an image's detections reach their threshold. By default all do."""
-        table, detections = evaluation.matches.detections, evaluation.detections
-        rows = np.cumsum([0, *map(len, detections)])[table.images] + table.rows
-        kept = np.ones(len(table), bool)
-        if keeps is not None:
-            kept = torch.cat([keeps(found) for found in detections]).cpu().numpy()[rows]
-        given = [found.confidences for found in detections if found.confidences is not None]
-        complete = len(given) == len(detections)
-        confidences = torch.cat(given).cpu().double().numpy()[rows] if complete else None
-        return cls(dataset, evaluation, kept, confidences)
+        """`select` keeps what prediction outputs of an image's detections. By default, all."""
+        detections = list(map(select, evaluation.detections)) if select else evaluation.detections
+        matches = match(dataset, detections)
+        return cls(dataset, evaluation, detections, matches, diagnose(matches))
 
     def found(self, label: int) -> np.ndarray:
         """A class's correct detections, best first."""
-        rows = self.evaluation.matches.by_score(label)
-        return rows[self.kept[rows] & self.evaluation.matches.correct[rows]]
+        rows = self.matches.by_score(label)
+        return rows[self.matches.correct[rows]]
 
     def false_alarms(self, label: int) -> np.ndarray:
         """A class's false detections, best first."""
-        rows = self.evaluation.matches.by_score(label)
-        return rows[self.kept[rows] & self.evaluation.matches.false[rows]]
+        rows = self.matches.by_score(label)
+        return rows[self.matches.false[rows]]
 
     def missed(self, label: int) -> np.ndarray:
         """A class's objects that were not found, largest first."""
-        matches = self.evaluation.matches
+        matches = self.matches
         missed = np.setdiff1d(matches.positives(label), matches.targets[self.found(label)])
         return missed[np.argsort(-matches.objects.areas[missed], kind="stable")]
+
+    def detection(self, row: int) -> Detections:
+        table = self.matches.detections
+        return self.detections[table.images[row]][int(table.rows[row])]
 
     @cached_property
     def tallies(self) -> dict[str, Tally]:
@@ -91,7 +86,7 @@ class Mistakes:
 
     def labelled_object(self, row: int) -> int | None:
         """The object that a detection lies on, and that its outcome is named for."""
-        matches, outcome = self.evaluation.matches, self.evaluation.outcomes[row]
+        matches, outcome = self.matches, self.outcomes[row]
         if outcome == Outcome.BACKGROUND:
             return None
         found, objects = matches.detections, matches.objects
@@ -105,7 +100,7 @@ class Mistakes:
 
     def cause(self, row: int) -> str:
         """A detection's outcome in words."""
-        matches, outcome = self.evaluation.matches, self.evaluation.outcomes[row]
+        matches, outcome = self.matches, self.outcomes[row]
         if outcome == Outcome.CORRECT:
             return f"correct, IoU {matches.ious[row]:.2f}"
         if outcome == Outcome.LOCALISATION:
@@ -115,41 +110,50 @@ class Mistakes:
             return "nothing is labelled here"
         return f"labelled as {matches.classes[matches.objects.labels[index]]}"
 
-    def weak_detection(self, index: int) -> int | None:
-        """The detection that would have found a missed object, but for its threshold."""
-        row = int(self.evaluation.matches.covered_by[index])
-        return row if row >= 0 and not self.kept[row] else None
+    def weak_detection(self, index: int) -> Detections | None:
+        """The detection that would have found a missed object, had prediction kept it."""
+        table, row = self.evaluation.matches.detections, self.evaluation.matches.covered_by[index]
+        if row < 0 or self.matches.covered_by[index] >= 0:
+            return None
+        return self.evaluation.detections[table.images[row]][int(table.rows[row])]
 
     def miss_cause(self, index: int) -> str:
-        if self.evaluation.matches.covered_by[index] < 0:
-            return "never found"
-        if self.weak_detection(index) is None:
+        if self.matches.covered_by[index] >= 0:
             return "shares a box with another object"
-        return "under the threshold"
+        return "never found" if self.evaluation.matches.covered_by[index] < 0 else "scored too low"
 
     def file(self, image: int) -> str:
         return self.dataset[image].name or f"image {self.dataset[image].id}"
 
     def rows(self) -> Iterator[list[Any]]:
         """Every mistake under `COLUMNS`, worst class first. A miss has the label's box."""
-        found, objects = self.evaluation.matches.detections, self.evaluation.matches.objects
+        found, objects = self.matches.detections, self.matches.objects
 
-        def values(row: int | None, box: np.ndarray) -> list[float | None]:
-            if row is None:
-                return [None, *box.round(2).tolist(), None]
-            confidence = None if self.confidences is None else round(self.confidences[row], 4)
-            return [confidence, *box.round(2).tolist(), round(found.scores[row], 4)]
+        def values(one: Detections | None, box: np.ndarray) -> list[float | None]:
+            pair = (None, None) if one is None else (one.confidences, one.scores)
+            confidence, score = (None if v is None else round(float(v), 4) for v in pair)
+            return [confidence, *box.round(2).tolist(), score]
 
         for name in self.tallies:
             label = self.dataset.classes.index(name)
             for row in self.false_alarms(label).tolist():
-                kind = Outcome(self.evaluation.outcomes[row]).name.lower()
-                numbers = values(row, found.boxes[row])
+                kind = Outcome(self.outcomes[row]).name.lower()
+                numbers = values(self.detection(row), found.boxes[row])
                 yield [self.file(found.images[row]), name, kind, *numbers, self.cause(row)]
             for index in self.missed(label).tolist():
                 file = self.file(objects.images[index])
                 numbers = values(self.weak_detection(index), objects.boxes[index])
                 yield [file, name, "missed", *numbers, self.miss_cause(index)]
+
+    @cached_property
+    def confidences(self) -> np.ndarray | None:
+        """Of all the evaluation's detections, if they have them."""
+        table, detections = self.evaluation.matches.detections, self.evaluation.detections
+        given = [found.confidences for found in detections if found.confidences is not None]
+        if len(given) < len(detections):
+            return None
+        rows = np.cumsum([0, *map(len, detections)])[table.images] + table.rows
+        return torch.cat(given).cpu().double().numpy()[rows]
 
     def operating_point(self, label: int, percent: int) -> tuple[float, float] | None:
         """The cut with the most recall at a precision, and that recall in percent.

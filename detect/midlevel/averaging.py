@@ -16,6 +16,7 @@ from detect.boxes import place, share_inside
 from detect.devices import chunk_size, profile
 from detect.features import FeatureMap
 from detect.features.averages import Averaging, balance
+from detect.features.contributions import cell_contributions
 from detect.features.layouts import CONTEXT, bounds, box_grid, sent
 from detect.features.subspace import top_directions
 from detect.midlevel.embedding import locate, window_boxes, window_grid, window_grids
@@ -101,6 +102,10 @@ class MeanPooler(Pooler, kind="mean_responses"):
         sums = self._responses(pyramid, mixed=False).sums(box[None, None], self._layout())[0, 0, 0]
         unmixed = weights.view(len(sums), -1) @ self.mixing.T
         return sums * balance(sums @ self.mixing) * unmixed
+
+    def cells(self, pyramid: list[FeatureMap], box: Tensor, weights: Tensor) -> FeatureMap:
+        (responses,) = self._responses(pyramid).maps
+        return cell_contributions(responses, box, self._layout(), weights[None])
 
     def pooled_windows(self, pyramid: list[FeatureMap], box: Tensor) -> Tensor:
         windows, _ = window_boxes(pyramid, self.embedding.size_cells)

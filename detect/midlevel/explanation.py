@@ -2,43 +2,56 @@
 
 import torch
 import torch.nn.functional as F
-from PIL import Image
+from PIL import Image, ImageOps
 from torch import Tensor
 
 from detect.boxes import sides
 from detect.drawing.canvas import Canvas, palette_colour, to_pil
-from detect.drawing.detections import paint_detections
-from detect.drawing.gallery import PANEL_PX, side_by_side
+from detect.drawing.gallery import PANEL_PX, Figure
 from detect.linear import Linear
 from detect.midlevel.embedding import gather_windows, support, window_boxes
 from detect.midlevel.pooling import Pooler
-from detect.model.head import Evidence, Explanation
+from detect.model.explanation import (
+    CELLS_KEY,
+    CellMap,
+    Evidence,
+    Explanation,
+    adjustment,
+    balance_sheet,
+    close_up,
+    detection_panel,
+    headline,
+    scored_boxes,
+)
 from detect.scenes import Scene
 from detect.structures import Detections
 
-STRONGEST = 20
+STRONGEST, SHOWN = 20, 4
+ELEMENTS_KEY = (
+    "An element is a patch detector, shown as the average of its best matches in training. "
+    "Each colour is one element."
+)
 
 
 def weigh(
-    pooler: Pooler, svms: Linear, cutoffs: Tensor | None, scene: Scene, one: Detections
+    pooler: Pooler, svm: Linear, cutoffs: Tensor | None, scene: Scene, one: Detections
 ) -> Evidence:
     """The evidence for one detection. Its boxes and the evidence's are in the photo's pixels."""
-    assert one.proposals is not None
-    pyramid, size, svm = scene.pyramid(), pooler.embedding.size_cells, svms[int(one.labels)]
-    proposal = (one.proposals[0] * scene.scale).to(scene.device)
-    terms = pooler.terms(pyramid, proposal, svm.weight[0], cutoffs)
+    pyramid, size, boxes = scene.pyramid(), pooler.embedding.size_cells, scored_boxes(one, scene)
+    terms = torch.stack(
+        [weight * pooler.terms(pyramid, box, svm.weight[0], cutoffs) for box, weight in boxes]
+    ).sum(0)
     contributions = terms.sum(0)
     strongest = contributions.argsort(descending=True)[:STRONGEST]
     strongest = strongest[contributions[strongest] > 0]
 
-    in_region = pooler.pooled_windows(pyramid, proposal)
+    in_region = pooler.pooled_windows(pyramid, boxes[-1][0])
     picks = in_region.any(0).nonzero()[:, 0]
     windows = pooler.embedding.of_windows(gather_windows(pyramid, size, picks))
     allowed = in_region[:, picks][terms.argmax(0)[strongest]]
     best = picks[(pooler.elements[strongest] @ windows.T).where(allowed, -2).argmax(1)]
-    boxes = support(window_boxes(pyramid, size)[0][best], size)
-    bias = float(svm.bias) + (0.0 if one.adjustments is None else float(one.adjustments))
-    return Evidence(contributions.cpu(), bias, strongest.cpu(), boxes.cpu() / scene.scale)
+    fired = support(window_boxes(pyramid, size)[0][best], size).cpu() / scene.scale
+    return Evidence(contributions.cpu(), float(svm.bias) + adjustment(one), strongest.cpu(), fired)
 
 
 def reconstruct(
@@ -62,17 +75,46 @@ def reconstruct(
     return (128 + 2 * (blend - mean) * opacity).clamp(0, 255).byte()
 
 
-def draw(evidence: Evidence, averages: Tensor, image: Image.Image, one: Detections) -> Explanation:
-    size = (PANEL_PX, PANEL_PX)
-    plain, fired = (Canvas.close_up(image, one.boxes[0].tolist(), size) for _ in range(2))
-    paint_detections(plain, one)
-    for number, box in enumerate(evidence.boxes[:5].tolist()):
-        fired.box(box, palette_colour(number), thin=True)
-    blend = reconstruct(evidence, averages, torch.tensor(plain.view).float(), size)
-    gains, losses = evidence.contributions.clamp(min=0), evidence.contributions.clamp(max=0)
-    caption = (
-        f"{one.names[0]} {float(one.scores):.2f}\n"
-        f"elements {gains.sum():+.2f} and {losses.sum():+.2f}, bias {evidence.bias:+.2f}"
-    )
-    picture = side_by_side([plain.finish(), fired.finish(), to_pil(blend)])
-    return Explanation(picture, caption, evidence=evidence)
+def _element_panels(
+    evidence: Evidence, averages: Tensor, image: Image.Image, one: Detections
+) -> list[Figure]:
+    """Where the strongest elements fired, what they look like, and the reconstruction."""
+    fired, half = close_up(image, one), PANEL_PX // 2
+    tiles = Image.new("RGB", (PANEL_PX, PANEL_PX), "white")
+    for number, element in enumerate(evidence.strongest[:SHOWN].tolist()):
+        colour, frame = palette_colour(number), (0, 0, half, half)
+        fired.box(evidence.boxes[number].tolist(), colour, thin=True)
+        tile = Canvas(ImageOps.autocontrast(to_pil(averages[element])).resize((half, half)))
+        tile.box(frame, colour)
+        tile.label(frame, f"{element}: {evidence.contributions[element]:+.2f}", colour)
+        tiles.paste(tile.finish(), (number % 2 * half, number // 2 * half))
+    blend = reconstruct(evidence, averages, torch.tensor(fired.view).float(), tiles.size)
+    totals = balance_sheet(evidence.contributions, evidence.bias)
+    return [
+        Figure(fired.finish(), "Where the strongest elements fired"),
+        Figure(tiles, f"What each adds. Over all elements:\n{totals}"),
+        Figure(to_pil(blend), f"The {len(evidence.strongest)} strongest, reassembled"),
+    ]
+
+
+def explain(
+    pooler: Pooler,
+    svm: Linear,
+    cutoffs: Tensor | None,
+    averages: Tensor,
+    scene: Scene,
+    image: Image.Image,
+    one: Detections,
+) -> Explanation:
+    """Averages are drawn cell by cell. Maxima are drawn as in the paper, element by element."""
+    evidence, first = weigh(pooler, svm, cutoffs, scene, one), detection_panel(image, one)
+    maps = [
+        pooler.cells(scene.pyramid(), box, weight * svm.weight[0])
+        for box, weight in scored_boxes(one, scene)
+    ]
+    if dense := [level for level in maps if level is not None]:
+        cells = CellMap.of(dense, evidence.bias, scene)
+        panels = [first, cells.panel(image, one)]
+        return Explanation(headline(one), panels, CELLS_KEY, cells, evidence=evidence)
+    panels = [first, *_element_panels(evidence, averages, image, one)]
+    return Explanation(headline(one), panels, ELEMENTS_KEY, evidence=evidence)

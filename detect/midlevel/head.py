@@ -7,11 +7,12 @@ from torch import Tensor
 from detect.boxes import iou
 from detect.drawing.gallery import Gallery
 from detect.linear import Linear
-from detect.midlevel.explanation import draw, weigh
+from detect.midlevel.explanation import explain
 from detect.midlevel.pictures import Pictures
 from detect.midlevel.pooling import Pooler
 from detect.midlevel.scaling import apply
-from detect.model.head import Explanation, Head, Scorer
+from detect.model.explanation import Explanation
+from detect.model.head import Head, Scorer
 from detect.scenes import Scene
 from detect.structures import Detections
 
@@ -21,10 +22,6 @@ PROMISING_SCORE = -0.75
 
 class MidLevelHead(Head, kind="midlevel"):
     title = "Mid-level Elements"
-    explanation_key = (
-        "The detection, where its five strongest elements fired, and what the model sees: "
-        "the average images of its 20 strongest elements, put where they fired."
-    )
 
     pooler: Pooler
     element_labels: Tensor
@@ -38,8 +35,8 @@ class MidLevelHead(Head, kind="midlevel"):
         return _Scorer(self, scene)
 
     def explain(self, scene: Scene, image: Image.Image, one: Detections) -> Explanation:
-        evidence = weigh(self.pooler, self.svms, self.cutoffs, scene, one)
-        return draw(evidence, self.pictures.averages, image, one)
+        svm, averages = self.svms[int(one.labels)], self.pictures.averages
+        return explain(self.pooler, svm, self.cutoffs, averages, scene, image, one)
 
     def galleries(self) -> list[Gallery]:
         return self.pictures.galleries(self.classes, self.element_labels)

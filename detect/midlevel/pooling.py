@@ -128,6 +128,10 @@ class Pooler(Part):
         """(regions, n) whether each region of a box pools each window of the pyramid."""
         raise NotImplementedError
 
+    def cells(self, pyramid: list[FeatureMap], box: Tensor, weights: Tensor) -> FeatureMap | None:
+        """The result of `cell_contributions`, if a score is linear in the cells."""
+        return None
+
 
 class MaxPooler(Pooler, kind="maxima"):
     """The paper's pooling: each element's highest response in each region of the frame."""

@@ -6,13 +6,16 @@ from dataclasses import replace
 from typing import Self
 
 import torch
+from PIL import Image
 from torch import Tensor
 from torchvision.ops import clip_boxes_to_image
 
 from detect.model.calibration import Calibration, Confidence
 from detect.model.exclusion import Exclusion
+from detect.model.explanation import Explanation
 from detect.model.frontend import Frontend
 from detect.model.head import Head
+from detect.model.labelled import LabelledObjects
 from detect.model.refiners import Refiner
 from detect.model.suppression import Suppression
 from detect.parts import Part
@@ -52,6 +55,8 @@ class Detector(Part, kind="detector"):
     """From `image_hashes`. It is empty in a model of format 1."""
     exclusion: Exclusion | None = None
     """A model of format 1 has none."""
+    labelled: LabelledObjects | None = None
+    """What explanations cite. A model of format 1 has none."""
 
     def forward(self, scene: Scene) -> tuple[Detections, Detections | None]:
         """The detections, best first, and the head's candidates if it found them by matching.
@@ -77,6 +82,11 @@ class Detector(Part, kind="detector"):
         if exclude is None or threshold == -math.inf:
             return select
         return lambda found: exclude(select(found))
+
+    def explain(self, scene: Scene, image: Image.Image, one: Detections) -> Explanation:
+        """Why one detection, in the pixels of the original `image`, was made."""
+        why = self.head.explain(scene, image, one)
+        return why if self.labelled is None else why.citing(self.labelled.nearest(scene, one))
 
     def has_seen(self, images: Sequence[Sample]) -> Tensor:
         """(n,) whether it was trained on each image."""

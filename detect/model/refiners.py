@@ -3,7 +3,9 @@
 from dataclasses import replace
 
 import torch
+import torch.nn.functional as F
 
+from detect.boxes import to_fractions
 from detect.linear import Linear
 from detect.linear.boxes import move
 from detect.model.head import Scorer
@@ -52,4 +54,8 @@ class Rescoring(Refiner, kind="rescoring"):
 
     def forward(self, found: Detections, scorer: Scorer) -> Detections:
         scores = found.scores.lerp(scorer.score(found), self.weight)
-        return replace(found, scores=scores, proposals=found.boxes)
+        earlier = None
+        if self.weight < 1 and found.proposals is not None:
+            box = to_fractions(found.proposals, found.boxes)
+            earlier = F.pad(box, (0, 1), value=1 - self.weight)
+        return replace(found, scores=scores, proposals=found.boxes, earlier=earlier)

@@ -11,7 +11,7 @@ from torch import Tensor
 from detect.boxes import sides
 from detect.drawing.canvas import to_pil
 from detect.model.detector import Detector
-from detect.model.head import Explanation
+from detect.model.explanation import Explanation
 from detect.model.seams import Look, in_core, is_cut, merge, moved
 from detect.model.tiling import Scale, Tile, Tiling
 from detect.records import concatenate
@@ -79,7 +79,7 @@ class TiledPhoto:
         x1, y1, x2, y2, height, width = one.tiles[0].tolist()
         tile = Tile((x1, y1, x2, y2), (height, width))
         picture = to_pil(tile.crop(self.image))
-        why = self.detector.head.explain(self._scene(tile), picture, moved(one, -x1, -y1))
+        why = self.detector.explain(self._scene(tile), picture, moved(one, -x1, -y1))
         return why.moved(x1, y1)
 
     def _choose(self, grids: list[list[Tile]]) -> list[Tile]:

@@ -10,6 +10,7 @@ from detect.drawing.canvas import WHITE, Box, Canvas, to_pil
 from detect.drawing.detections import paint_detections
 from detect.drawing.gallery import Figure, Gallery
 from detect.evaluation.mistakes import Mistakes
+from detect.structures import Detections
 from detect.threads import on_threads
 
 _PER_ROW = 6
@@ -48,18 +49,11 @@ class Examples:
         return _draw_all(self._transfer, rows[spaced])
 
     def _has_transfer(self, row: int) -> bool:
-        table = self.mistakes.evaluation.matches.detections
-        found = self.mistakes.evaluation.detections[table.images[row]]
-        parts = (found.masks, found.keypoints)
-        return any(part is not None and part[table.rows[row]].any() for part in parts)
-
-    def _strength(self, row: int) -> str:
-        if self.mistakes.confidences is None:
-            return f"score {self.mistakes.evaluation.matches.detections.scores[row]:.2f}"
-        return f"confidence {self.mistakes.confidences[row]:.2f}"
+        one = self.mistakes.detection(row)
+        return any(part is not None and part.any() for part in (one.masks, one.keypoints))
 
     def _detection(self, row: int) -> Figure:
-        matches = self.mistakes.evaluation.matches
+        matches = self.mistakes.matches
         image, box = matches.detections.images[row], matches.detections.boxes[row].tolist()
         if (index := self.mistakes.labelled_object(row)) is None:
             canvas = self._canvas(image, box)
@@ -70,21 +64,20 @@ class Examples:
         canvas.box(box, _GREEN if matches.correct[row] else _RED)
         if index is not None and label != matches.detections.labels[row]:
             canvas.label(truth, matches.classes[label], WHITE)
-        return self._figure(canvas, image, self.mistakes.cause(row), self._strength(row))
+        strength = _strength(self.mistakes.detection(row))
+        return self._figure(canvas, image, self.mistakes.cause(row), strength)
 
     def _miss(self, index: int) -> Figure:
-        objects = self.mistakes.evaluation.matches.objects
+        objects = self.mistakes.matches.objects
         image, box = objects.images[index], objects.boxes[index].tolist()
         canvas, weak = self._canvas(image, box), self.mistakes.weak_detection(index)
         canvas.box(box, _AMBER)
-        strength = [] if weak is None else [self._strength(weak)]
+        strength = [] if weak is None else [_strength(weak)]
         return self._figure(canvas, image, self.mistakes.miss_cause(index), *strength)
 
     def _transfer(self, row: int) -> Figure:
-        table = self.mistakes.evaluation.matches.detections
-        image = table.images[row]
-        found = self.mistakes.evaluation.detections[image][int(table.rows[row])]
-        canvas = self._canvas(image, table.boxes[row].tolist())
+        image, found = self.mistakes.matches.detections.images[row], self.mistakes.detection(row)
+        canvas = self._canvas(image, found.boxes[0].tolist())
         paint_detections(canvas, found, transfer=True)
         return self._figure(canvas, image, found.names[0])
 
@@ -94,6 +87,12 @@ class Examples:
 
     def _figure(self, canvas: Canvas, image: int, *lines: str) -> Figure:
         return Figure(canvas.finish(), "\n".join([*lines, self.mistakes.file(image)]))
+
+
+def _strength(one: Detections) -> str:
+    if one.confidences is None:
+        return f"score {float(one.scores):.2f}"
+    return f"confidence {float(one.confidences):.2f}"
 
 
 def _draw_all(draw: Callable[[int], Figure], rows: np.ndarray) -> list[Figure]:

@@ -13,7 +13,7 @@ from detect.evaluation.curves import Curve
 from detect.evaluation.diagnosis import SIZES
 from detect.evaluation.mistakes import Mistakes
 from detect.files import atomic
-from detect.model.calibration import Calibration
+from detect.model.detector import Detector
 from detect.report.examples import Examples
 from detect.report.recipe import Recipe, confidence_setting
 from detect.structures import Dataset
@@ -31,7 +31,7 @@ def write_report(
     title: str,
     galleries: Sequence[Gallery] = (),
     *,
-    calibration: Calibration | None = None,
+    model: Detector | None = None,
     explanations: Sequence[Gallery] = (),
     recipe: Recipe | None = None,
 ) -> None:
@@ -45,11 +45,11 @@ def write_report(
             `matching_recall`, and `matching_recall` and `exemplars` in `per_class`.
         title: Plain text, like every other string.
         galleries: The method's own pictures.
-        calibration: The model's thresholds. Without them, every detection counts as an output.
+        model: Its thresholds decide what is a mistake. Without it, every detection counts.
         explanations: The panels of some detections' explanations.
         recipe: How to repeat the run.
     """
-    mistakes = Mistakes.of(dataset, evaluation, calibration.confident if calibration else None)
+    mistakes = Mistakes.of(dataset, evaluation, model.selector() if model else None)
     examples, tallies = Examples(mistakes), mistakes.tallies
     tested = [name for name in tallies if name in evaluation.curves]
     points = {
@@ -57,9 +57,9 @@ def write_report(
         for percent in _PRECISIONS
     }
     settings = {
-        percent: confidence_setting(cuts, calibration.cuts())
+        percent: confidence_setting(cuts, model.calibration.cuts())
         for percent, own in points.items()
-        if calibration and (cuts := {name: point[0] for name, point in own.items() if point})
+        if model and (cuts := {name: point[0] for name, point in own.items() if point})
     }
     environment = Environment(
         loader=FileSystemLoader(Path(__file__).parent),
@@ -75,7 +75,7 @@ def write_report(
         metrics=metrics,
         warnings=list(dict.fromkeys([*dataset.warnings, *evaluation.warnings])),
         tallies=tallies,
-        has_model=calibration is not None,
+        has_model=model is not None,
         cut="score" if mistakes.confidences is None else "confidence",
         points=points,
         settings=settings,

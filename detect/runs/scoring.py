@@ -23,7 +23,7 @@ from detect.evaluation import (
     write_voc_results,
 )
 from detect.evaluation.mistakes import COLUMNS, Mistakes
-from detect.files import write_csv, write_text
+from detect.files import write_text
 from detect.model.checkpoint import save_model
 from detect.model.detector import Detector
 from detect.model.head import Head
@@ -34,6 +34,7 @@ from detect.report.galleries import explain_examples
 from detect.report.recipe import Recipe
 from detect.runs.folder import RunFolder
 from detect.runs.reviewing import cuts_table, write_review
+from detect.spreadsheets import write_csv
 from detect.structures import Dataset, Detections
 from detect.training.examples import trainable
 from detect.training.keys import stage_key
@@ -167,11 +168,11 @@ def _finish(
             metrics["validation"] = validated
         if model and model.head.matches:
             _add_matching(metrics, model.head, dataset, findings.candidates)
-        mistakes = Mistakes.of(dataset, evaluation, model.calibration.confident if model else None)
+        mistakes = Mistakes.of(dataset, evaluation, model.selector() if model else None)
         write_csv(folder.path / "mistakes.csv", COLUMNS, mistakes.rows())
         explanations = []
-        if model and findings.explain:
-            explanations = list(explain_examples(model, mistakes, findings.explain))
+        if findings.explain:
+            explanations = list(explain_examples(mistakes, findings.explain))
         write_report(
             folder.path / "report.html",
             dataset,
@@ -179,7 +180,7 @@ def _finish(
             metrics,
             ", ".join(filter(None, [_title(model, data), validated])),
             model.head.galleries() if model else [],
-            calibration=model.calibration if model else None,
+            model=model,
             explanations=explanations,
             recipe=Recipe(folder.config),
         )

@@ -22,6 +22,7 @@ from detect.model.suppression import Suppression
 from detect.proposals import Proposer
 from detect.structures import Dataset, Sample
 from detect.training.examples import TrainingSet, can_train, trainable
+from detect.training.labelled import remember_objects
 from detect.training.passes import Scenes, photo
 from detect.training.platt import fit_calibration
 from detect.training.stages import Runner
@@ -145,7 +146,8 @@ class Method:
         else:
             validation = Validation.join(dataset, list(self._folds(run, dataset, frontend, folds)))
         calibration = fit_calibration(validation.curves(), detector.calibration)
-        detector = replace(detector, calibration=calibration).to(data.device)
+        labelled = run.once("labelled objects", remember_objects, data)
+        detector = replace(detector, calibration=calibration, labelled=labelled).to(data.device)
         return detector, validation.calibrated(calibration)
 
     def _folds(

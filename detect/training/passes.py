@@ -17,8 +17,8 @@ from detect.drawing.canvas import to_pil
 from detect.features import FeatureMap
 from detect.hashing import fingerprint
 from detect.model.detector import Detector
+from detect.model.explanation import Explanation
 from detect.model.frontend import Frontend
-from detect.model.head import Explanation
 from detect.model.tiled import TiledPhoto
 from detect.model.tiling import Scale
 from detect.proposals import Proposer
@@ -165,7 +165,7 @@ def find_all(
         if tiled[index]:
             return _tiled(image, detector, run.root_device).explain(one)
         picture = to_pil(load_image(image.source, image.exif))
-        return detector.head.explain(scenes[places[index]], picture, one)
+        return detector.explain(scenes[places[index]], picture, one)
 
     detections, on_objects = [], []
     for image, own in zip(images, tiled):
