@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from detect.boxes import iou
+from detect.devices import chunk_size
 from detect.parts import Part
 from detect.structures import Dataset, Detections
 
@@ -39,15 +40,15 @@ class Exclusion(Part, kind="exclusion"):
         return exclusion
 
     def forward(self, found: Detections) -> Detections:
+        """In a tie, the earlier class wins."""
         assert found.confidences is not None
-        labels, confidences = found.labels, found.confidences
+        rivals = self.rivals.to(found.labels.device)[:, found.labels]
 
-        def loses(rows: Tensor) -> Tensor:
-            label, confidence = labels[rows, None], confidences[rows, None]
-            rivals = self.rivals.to(labels.device)[labels[rows]][:, labels]
-            beaten = (confidence < confidences) | (confidence == confidences) & (label > labels)
-            return (rivals & beaten & (iou(found.boxes[rows], found.boxes) > self.iou)).any(1)
+        def lose(boxes: Tensor, labels: Tensor, own: Tensor) -> Tensor:
+            ties = (own[:, None] == found.confidences) & (labels[:, None] > found.labels)
+            weaker = rivals[labels] & ((own[:, None] < found.confidences) | ties)
+            return (weaker & (iou(boxes, found.boxes) > self.iou)).any(1)
 
-        # In blocks, since a tiled image can have too many detections to compare all at once.
-        blocks = torch.arange(len(found), device=labels.device).split(256)
-        return found[~torch.cat([loses(rows) for rows in blocks])]
+        step = chunk_size(rivals.device, len(found), 2**20)  # A large photo has thousands.
+        pieces = (rows.split(step) for rows in (found.boxes, found.labels, found.confidences))
+        return found[~torch.cat([lose(*piece) for piece in zip(*pieces)])]
