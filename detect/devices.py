@@ -26,12 +26,23 @@ class Profile:
     """The bytes that chunks of work are sized from, or 0 to size them for a CPU's caches."""
     feeders: int = 0
     """Threads that make all calls to the device, or 0 if every worker makes its own."""
+    byte_products: bool = False
+    """Whether the kernels that multiply bytes with AVX2 run, and beat `fast_dtype`."""
+
+
+def _compiles_avx2() -> bool:
+    from numba.core.registry import cpu_target
+
+    return "+avx2" in cpu_target.target_context.codegen().magic_tuple()[2].split(",")
 
 
 @functools.cache
 def _measure(device: torch.device) -> Profile:
     if device.type == "cpu":
-        return Profile(torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32)
+        dtype = torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
+        return Profile(
+            dtype, byte_products=_compiles_avx2() and not torch.cpu._is_amx_tile_supported()
+        )
     device = choose_device(device)
     free, total = torch.cuda.mem_get_info(device)
     allowed = total * torch.cuda.get_per_process_memory_fraction(device)

@@ -134,7 +134,18 @@ def test_mirroring_hog_equals_hog_of_the_mirror(device):
     torch.testing.assert_close(hog(image).flip(2)[..., list(MIRROR[:31])], hog(image.flip(3)))
 
 
-def test_each_level_is_the_hog_of_its_own_padded_image(device):
+def test_a_cpu_gives_the_pyramid_that_a_gpu_does(request):
+    images = F.interpolate(noise(2, 3, 40, 30), (101, 75), mode="bicubic").clamp(0, 1)
+    by_level = Hog(levels_per_octave=2, upsample=2).extract(images)
+    request.getfixturevalue("like_a_gpu")
+    on_canvas = Hog(levels_per_octave=2, upsample=2).extract(images)
+    for one, other in zip(by_level[1], on_canvas[1], strict=True):
+        # A gradient between two directions can round to either.
+        errors = (one.values.float() - other.values).abs()
+        assert errors.mean() < 0.02 and errors[..., 31:].max() <= 1
+
+
+def test_each_level_is_the_hog_of_its_own_padded_image(device, like_a_gpu):
     images = noise(2, 3, 96, 128).to(device)
     pyramids = Hog(levels_per_octave=2, upsample=2).extract(images)
     assert [level.values.shape[:2] for level in pyramids[0][:3]] == [(26, 34), (19, 25), (14, 18)]

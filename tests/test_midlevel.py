@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -14,10 +15,11 @@ from detect.linear import Linear
 from detect.linear.boxes import fit_deltas, move
 from detect.midlevel.embedding import Embedding, gather_windows, locate, window_boxes, window_grids
 from detect.midlevel.kernels import rectangle_maxima, respond
-from detect.midlevel.mining import MINERS, mine, rank_by_coverage
+from detect.midlevel.mining import MINERS, fire, mine, rank_by_coverage
 from detect.midlevel.patches import MiningFrame, positive_bags, sample_windows
 from detect.midlevel.pooling import MaxPooler, usable_levels
 from detect.midlevel.scaling import Standardising, apply
+from detect.threads import single_threaded
 
 SIZE = 3
 
@@ -57,13 +59,19 @@ def slow_responses(level, embedding, elements):
     return out
 
 
-def assert_same_bytes(fast, slow):
+@pytest.fixture(params=["bytes", "floats"])
+def products(request, monkeypatch, device):
+    own = profile(device)
+    if request.param == "floats":
+        monkeypatch.setattr("detect.devices._measure", lambda _: replace(own, byte_products=False))
+    elif not own.byte_products:
+        pytest.skip("this device does not multiply bytes")
+
+
+def assert_same_bytes(fast, slow, rounded=False):
     """Bytes round down, and bfloat16 holds only eight bits itself."""
-    np.testing.assert_allclose(
-        fast.cpu(),
-        slow - 0.5,
-        atol=2.5 if profile(fast.device).fast_dtype == torch.bfloat16 else 0.8,
-    )
+    atol = 2.5 if profile(fast.device).fast_dtype == torch.bfloat16 else 0.8
+    np.testing.assert_allclose(fast.cpu(), slow - 0.5, atol=5 if rounded else atol)
 
 
 def test_responses_match_loop(pyramid, embedding, elements, device):
@@ -103,7 +111,7 @@ def slow_pool(pyramid, responses, box, regions):
 
 @pytest.mark.parametrize("regions", [5, 7])
 @pytest.mark.parametrize("count", [0, 3, 150], ids=["none", "few", "many"])
-def test_pooling_matches_loop(pyramid, embedding, elements, regions, count, device):
+def test_pooling_matches_loop(pyramid, embedding, elements, regions, count, device, products):
     corners = torch.rand(150, 2, 2, generator=seeded()) * torch.tensor([160, 120])
     special = torch.tensor(
         [[0.13, 0.2, 159.7, 119.7], [150.3, 110.1, 160, 120], [300, 300, 320.1, 320.1]]
@@ -116,7 +124,7 @@ def test_pooling_matches_loop(pyramid, embedding, elements, regions, count, devi
         [slow_pool(pyramid, responses, box, regions) for box in boxes.tolist()],
         (count, regions * 5),
     )
-    assert_same_bytes(fast, slow)
+    assert_same_bytes(fast, slow, profile(device).byte_products)
     assert not fast[2:3].any()
 
 
@@ -151,6 +159,33 @@ def test_triton_responds_and_pools_as_the_cpu_does(pyramid, embedding, elements,
     fast = kernels_triton.rectangle_maxima(responses, *(v.to(triton_device) for v in places))
     assert fast.any()
     assert torch.equal(fast.cpu(), rectangle_maxima(responses.cpu(), grids, spans))
+
+
+def test_maxima_of_many_elements_and_large_rectangles_are_exact():
+    responses = torch.randint(256, (30, 40, 300), generator=seeded()).byte()
+    spans = torch.tensor([[[0, 19], [19, 40]], [[2, 3], [3, 30]]], dtype=torch.int32)
+    with single_threaded():
+        torch.set_num_threads(2)
+        fast = rectangle_maxima(
+            responses.flatten(0, 1), torch.tensor([[30, 40]]), spans[None, None]
+        )
+    for row, column in np.ndindex(2, 2):
+        inside = responses[slice(*spans[1, row]), slice(*spans[0, column])]
+        assert torch.equal(fast[0, row, column], inside.amax((0, 1)))
+
+
+@pytest.mark.parametrize("dimensions", [1, 7, 256, 1188])
+def test_firings_match_floats_even_for_extreme_vectors(dimensions, device, products):
+    """Vectors along an axis or a diagonal are the ones that could overflow a sum of bytes."""
+    axes = torch.eye(dimensions)[:2]
+    special = torch.cat([axes, axes.sum(0, keepdim=True), torch.ones(1, dimensions)])
+    vectors = torch.cat([special, -special, torch.randn(300, dimensions, generator=seeded())])
+    vectors = F.normalize(vectors[:300]).to(device)
+    elements, bags = 2 * vectors[:270], vectors.view(100, 3, dimensions)
+    firings, exact = fire(elements, bags, 1), elements @ vectors.T
+    atol = 0.25 if dimensions > 256 else 0.08  # A diagonal rounds all its values the same way.
+    torch.testing.assert_close(firings.scores, exact.view(270, 100, 3).amax(2), atol=atol, rtol=0)
+    assert (exact.gather(1, firings.top) > 2 - atol).all()
 
 
 @pytest.mark.parametrize("miner", MINERS)

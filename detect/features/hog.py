@@ -8,10 +8,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from detect.devices import constant
+from detect.devices import constant, profile
 from detect.errors import check_count, check_number
+from detect.features import hog_numba
 from detect.features.maps import Extractor, FeatureMap
 from detect.scenes import MOST_PIXELS
+from detect.threads import on_threads
 
 CELL_PX = 8
 MIRROR = (*range(9, -1, -1), *range(17, 9, -1), 18, *range(26, 18, -1), 29, 30, 27, 28, 31, 32)
@@ -85,6 +87,48 @@ def _shelve(sizes: list[tuple[int, int]]) -> tuple[list[tuple[int, int]], tuple[
     return corners, (height, width)
 
 
+def _as_bytes(histograms: Tensor, colours: Tensor) -> Tensor:
+    """(..., H, W, 33) cells from their (..., H, W, 31) HOG and their (..., 3, H, W) mean RGB."""
+    from kornia.color import rgb_to_lab  # Slow to import, and other features do not need it.
+
+    ab = rgb_to_lab(colours).movedim(-3, -1)[..., 1:]
+    cells = torch.cat([histograms * BYTE_SCALE, ab * (0.0025 * BYTE_SCALE) + 128], -1)
+    return cells.round_().clamp_(0, 255).byte()
+
+
+def _on_canvas(images: Tensor, grids: list[tuple[int, int]]) -> list[list[Tensor]]:
+    """For a GPU: all levels lie on one canvas, each in a margin of three cells.
+
+    The outer two keep levels from touching each other's features. The inner one stays in the map.
+    """
+    corners, size = _shelve([(rows + 6, columns + 6) for rows, columns in grids])
+    canvas = images.new_zeros(len(images), 3, size[0] * CELL_PX, size[1] * CELL_PX)
+    for (rows, columns), (top, left) in zip(grids, corners):
+        pixels = (rows * CELL_PX, columns * CELL_PX)
+        level = F.interpolate(images, pixels, mode="bilinear", antialias=True)
+        level = F.pad(level, [3 * CELL_PX] * 4, mode="replicate")
+        place = canvas[..., top * CELL_PX :, left * CELL_PX :]
+        place[..., : level.shape[2], : level.shape[3]] = level
+    return [
+        [
+            cells[top + 1 : top + rows + 3, left + 1 : left + columns + 3]
+            for (rows, columns), (top, left) in zip(grids, corners)
+        ]
+        for cells in _as_bytes(hog(canvas), F.avg_pool2d(canvas, CELL_PX)[..., 1:-1, 1:-1])
+    ]
+
+
+def _by_level(image: Tensor, grids: list[tuple[int, int]]) -> list[Tensor]:
+    """The same for one image on a CPU."""
+    columns = image.permute(2, 1, 0).flatten(1).contiguous().numpy()
+    levels = list(on_threads(lambda grid: hog_numba.level(columns, *grid), grids))
+    histograms = torch.cat([torch.from_numpy(own).flatten(0, 1) for own, _ in levels])
+    colours = torch.cat([torch.from_numpy(own).flatten(1) for _, own in levels], 1)
+    cells = _as_bytes(histograms[None], colours[:, None])[0]
+    pieces = cells.split([own[..., 0].size for own, _ in levels])
+    return [some.unflatten(0, own.shape[:2]) for some, (own, _) in zip(pieces, levels)]
+
+
 class Hog(Extractor, kind="hog"):
     """Levels from `upsample` times the image's size down to about 8 cells across."""
 
@@ -118,39 +162,15 @@ class Hog(Extractor, kind="hog"):
         return [(max(4, round(height * s)), max(4, round(width * s))) for s in scales]
 
     def extract(self, images: Tensor) -> list[list[FeatureMap]]:
-        # All levels lie on one canvas, each in a margin of three cells. The outer two keep
-        # levels from touching each other's features, and the inner one stays in the map.
         height, width = images.shape[2:]
         grids = self.grids(height, width)
-        corners, size = _shelve([(rows + 6, columns + 6) for rows, columns in grids])
-        canvas = images.new_zeros(len(images), 3, size[0] * CELL_PX, size[1] * CELL_PX)
-        for (rows, columns), (top, left) in zip(grids, corners):
-            pixels = (rows * CELL_PX, columns * CELL_PX)
-            level = F.interpolate(images, pixels, mode="bilinear", antialias=True)
-            level = F.pad(level, [3 * CELL_PX] * 4, mode="replicate")
-            place = canvas[..., top * CELL_PX :, left * CELL_PX :]
-            place[..., : level.shape[2], : level.shape[3]] = level
-
-        from kornia.color import rgb_to_lab  # Slow to import, and other features do not need it.
-
-        colour = rgb_to_lab(F.avg_pool2d(canvas, CELL_PX))[:, 1:, 1:-1, 1:-1].permute(0, 2, 3, 1)
-        cells = torch.cat([hog(canvas) * BYTE_SCALE, colour * (0.0025 * BYTE_SCALE) + 128], 3)
-        cells = cells.round_().clamp_(0, 255).byte()
-        return [
-            [
-                FeatureMap(
-                    image[top + 1 : top + rows + 3, left + 1 : left + columns + 3],
-                    (
-                        -width / columns,
-                        -height / rows,
-                        width * (1 + 1 / columns),
-                        height * (1 + 1 / rows),
-                    ),
-                )
-                for (rows, columns), (top, left) in zip(grids, corners)
-            ]
-            for image in cells
+        extents = [
+            (-width / columns, -height / rows, width * (1 + 1 / columns), height * (1 + 1 / rows))
+            for rows, columns in grids
         ]
+        on_canvas = profile(images.device).memory
+        pyramids = _on_canvas(images, grids) if on_canvas else [_by_level(i, grids) for i in images]
+        return [list(map(FeatureMap, levels, extents)) for levels in pyramids]
 
     def mirror(self, level: FeatureMap) -> FeatureMap:
         channels = constant(MIRROR, level.values.device)

@@ -5,6 +5,7 @@ from functools import cached_property
 from itertools import accumulate
 from typing import Self
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -13,6 +14,7 @@ from detect.boxes import around, centres, sides
 from detect.devices import chunk_size, constant, profile
 from detect.features import FeatureMap
 from detect.features.maps import placement
+from detect.midlevel.quantised import ByteEmbedding
 from detect.parts import Part
 
 
@@ -50,6 +52,18 @@ def support(windows: Tensor, size_cells: int) -> Tensor:
     return around(centres(windows), sides(windows) * max(size_cells + 2, 5) / size_cells)
 
 
+def _lines(
+    pyramid: list[FeatureMap], size_cells: int, level: Tensor, row: Tensor, column: Tensor
+) -> tuple[Tensor, Tensor]:
+    """All maps laid flat, and (n, size) the first cell in each row of each window."""
+    cells = torch.cat([one.values.reshape(-1) for one in pyramid])
+    shapes = [one.values.shape for one in pyramid]
+    firsts = tuple(accumulate((rows * columns for rows, columns, _ in shapes[:-1]), initial=0))
+    first, width = constant((firsts, tuple(shape[1] for shape in shapes)), cells.device)[:, level]
+    steps = torch.arange(size_cells, device=cells.device)
+    return cells, (first + row * width + column)[:, None] + steps * width[:, None]
+
+
 def cut_windows(
     pyramid: list[FeatureMap],
     size_cells: int,
@@ -59,13 +73,8 @@ def cut_windows(
     step: int,
 ) -> Iterator[Tensor]:
     """The (n, size² × C) cells of the windows at these places, `step` windows at a time."""
-    cells = torch.cat([one.values.reshape(-1) for one in pyramid])
-    shapes = [one.values.shape for one in pyramid]
-    firsts = tuple(accumulate((rows * columns for rows, columns, _ in shapes[:-1]), initial=0))
-    first, width = constant((firsts, tuple(shape[1] for shape in shapes)), cells.device)[:, level]
-    steps = torch.arange(size_cells, device=cells.device)
-    starts = (first + row * width + column)[:, None] + steps * width[:, None]
-    channels = shapes[0][2]
+    cells, starts = _lines(pyramid, size_cells, level, row, column)
+    channels = pyramid[0].values.shape[2]
     lines = cells.unfold(0, min(size_cells * channels, len(cells)), channels).contiguous()
     for some in starts.split(step):
         yield lines.index_select(0, some.flatten()).view(len(some), size_cells**2 * channels)
@@ -117,3 +126,13 @@ class Embedding(Part, kind="embedding"):
             torch.addmm(offsets, cells.to(filters.dtype), filters, out=out)
         lengths = torch.linalg.vector_norm(whitened, dim=1, keepdim=True, dtype=torch.float32)
         return whitened.div_(lengths.clamp(min=1e-9))
+
+    @cached_property
+    def _rounded(self) -> ByteEmbedding:
+        return ByteEmbedding(self.filters, self.offsets)
+
+    def as_bytes(self, pyramid: list[FeatureMap], picks: Tensor) -> np.ndarray:
+        """The windows at positions `picks` of a uint8 pyramid, as `ByteElements` takes them."""
+        places = locate(window_grids(pyramid, self.size_cells)[0], picks)
+        mean_cell = pyramid[-1].values.float().mean((0, 1))
+        return self._rounded(*_lines(pyramid, self.size_cells, *places), mean_cell)

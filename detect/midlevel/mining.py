@@ -11,10 +11,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from detect.devices import chunk_size
+from detect.devices import chunk_size, profile
 from detect.features.llc import kmeans, nearest_words
 from detect.hashing import sample
 from detect.linear import fit_svm
+from detect.midlevel.quantised import ByteElements, to_bytes
+from detect.threads import on_threads
 
 ROUNDS = 6
 
@@ -36,6 +38,8 @@ class Firings:
 
 def fire(elements: Tensor, bags: Tensor, count: int) -> Firings:
     """Run (K, D) elements over (B, P, D) bags, and keep at most `count` firings of each."""
+    if profile(bags.device).byte_products:
+        return _fire_bytes(elements, bags, count)
     patches, scores, top = bags.flatten(0, 1), [], []
     for some in elements.split(chunk_size(bags.device, len(patches), 2**23 - 1)):
         responses = (some @ patches.T).unflatten(1, bags.shape[:2])
@@ -44,6 +48,15 @@ def fire(elements: Tensor, bags: Tensor, count: int) -> Firings:
         within = responses[torch.arange(len(some), device=bags.device)[:, None], best].argmax(2)
         top.append(best * bags.shape[1] + within)
     return Firings(torch.cat(scores), torch.cat(top), patches)
+
+
+def _fire_bytes(elements: Tensor, bags: Tensor, count: int) -> Firings:
+    patches, blocks = bags.flatten(0, 1), list(ByteElements.split(elements, 256))
+    rounded = to_bytes(patches)
+    found = on_threads(lambda block: block.best_in_bags(rounded, *bags.shape[:2]), blocks)
+    scores, within = (torch.cat(pieces) for pieces in zip(*found))
+    best = scores.topk(min(count, len(bags))).indices
+    return Firings(scores, best * bags.shape[1] + within.gather(1, best), patches)
 
 
 def _shift_means(elements: Tensor, positives: Firings, negatives: Firings, turn: int) -> Tensor:

@@ -14,7 +14,9 @@ from detect.features.hog import CELL_PX
 from detect.features.maps import placement
 from detect.linear.rows import excess
 from detect.midlevel.embedding import Embedding, locate, window_grid, window_grids
-from detect.midlevel.kernels import rectangle_maxima, respond
+from detect.midlevel.kernels import rectangle_maxima, respond, with_firsts
+from detect.midlevel.maxima import WIDTH, Maxima
+from detect.midlevel.quantised import ByteElements
 from detect.midlevel.scaling import Scaling, Standardising
 from detect.parts import Part, learned
 
@@ -153,6 +155,8 @@ class MaxPooler(Pooler, kind="maxima"):
         """(R, regions × K) uint8. Each window that some box needs is embedded and scored once."""
         if not len(boxes):
             return boxes.new_zeros(0, self.regions * len(self.elements), dtype=torch.uint8)
+        if profile(boxes.device).byte_products and pyramid[0].values.dtype == torch.uint8:
+            return self._pool_bytes(pyramid, self.spans(pyramid, boxes)).flatten(1)
         windows, grids, spans = self._needed_windows(pyramid, self.spans(pyramid, boxes))
         values = len(windows) // 4 + 4 * len(boxes)
         step = chunk_size(boxes.device, values, 512 * values)
@@ -161,6 +165,16 @@ class MaxPooler(Pooler, kind="maxima"):
             for some in self._fast_elements.split(step)
         ]
         return (torch.cat(pieces, 2) if len(pieces) > 1 else pieces[0]).flatten(1)
+
+    @cached_property
+    def _byte_elements(self) -> list[ByteElements]:
+        return list(ByteElements.split(self.elements * 255, WIDTH))
+
+    def _pool_bytes(self, pyramid: list[FeatureMap], spans: Tensor) -> Tensor:
+        grids = with_firsts(window_grids(pyramid, self.embedding.size_cells)[0])
+        maxima, blocks = Maxima(grids, spans, region_cells(self.regions)), self._byte_elements
+        windows = self.embedding.as_bytes(pyramid, places := maxima.places)
+        return maxima(len(self.elements), lambda n, out: blocks[n].respond(windows, places, out))
 
     def scaling(self, pooled: Tensor, threshold: float | None) -> Scaling:
         return Standardising.fit(pooled, threshold)
