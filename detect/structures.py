@@ -56,6 +56,11 @@ class Sample:
     window: Window | None = None
     """For a training tile, the part of `source` that it is. Its size and labels are that part's."""
 
+    @property
+    def corner(self) -> tuple[int, int]:
+        """The x and y in `source` from which its labels count."""
+        return self.window[:2] if self.window else (0, 0)
+
     def with_objects(self, kept: Tensor) -> Self:
         """The image with only the objects where (N,) `kept` is true."""
         keys = "boxes", "labels", "difficult", "crowd", "keypoints"

@@ -142,6 +142,14 @@ def test_a_view_that_is_both_wider_and_sharper_is_found():
     assert found.tiles[0, 4] / (found.tiles[0, 3] - found.tiles[0, 1]) == pytest.approx(0.5, 0.01)
 
 
+def test_a_wider_view_is_searched_at_its_own_scale_though_one_tile_there_is_empty():
+    boxes = scattered((600, 1200), 140, 30) + torch.tensor([0, 600, 0, 600])
+    boxes = torch.cat([boxes, torch.tensor([[350.0, 20, 430, 100]])])
+    image = painted((1200, 1200), boxes)
+    image[1, :200, :200] = torch.randint(256, (200, 200), generator=torch.manual_seed(0))
+    assert_each_found_once(model().detect(image), boxes)
+
+
 def test_one_object_is_found_far_from_the_most_detailed_tile():
     boxes = torch.tensor([[1000.0, 1100, 1040, 1140]])
     image = painted((1200, 1200), boxes)
@@ -262,3 +270,7 @@ def test_training_in_tiles_finds_objects_that_framing_would_lose(tmp_path, monke
     assert detector.frontend.tiling.trained_in_tiles and detector.has_seen(photos).sum() == 4
     found = Model(detector, CPU).detect(photos[4].source, -math.inf)[: len(photos[4].boxes)]
     assert_each_found_once(found, photos[4].boxes, 0.7)
+    neighbour = found[0].explain()[0].neighbours[0]
+    assert neighbour.box.tolist() in photos[int(neighbour.file)].boxes.tolist()
+    labels = torch.cat([one.boxes for one in dataset])
+    assert sorted(detector.labelled.boxes.tolist()) == sorted(labels.tolist())

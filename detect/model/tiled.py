@@ -19,8 +19,12 @@ from detect.scenes import Photo, Scene
 from detect.structures import Detections
 from detect.threads import image_batches, on_threads, workers
 
-FAINT, CONVINCING = 0.1, 0.3
-"""The evidence of one box of a usual size with a confidence of 0.56, and of 0.74."""
+FAINT = 0.1
+"""Less evidence counts as none. It is that of one box with a confidence of 0.56."""
+CHANCE = 0.3
+"""The evidence that false alarms may give a tile: that of one box with a confidence of 0.74."""
+PROBES = 4
+"""The most detailed tiles of each scale, on which the scales of a wider view are compared."""
 UNKNOWN_SCALE = (
     "an image was shrunk to under half its size, and a model of format 1 does not know whether its "
     "training images were too. If objects are missed, retrain it, or give scale=NUMBER: the factor "
@@ -85,18 +89,28 @@ class TiledPhoto:
     def _choose(self, grids: list[list[Tile]]) -> list[Tile]:
         """The grid at whose scale the photo looks most like the training photos.
 
-        The most detailed tile of each grid speaks for it. Only if none of them shows anything are
-        all the tiles searched.
+        One tile of each grid is enough to recognise a sharper photo. A few more settle how wide a
+        wider view is. Only if the first tiles show nothing at all is every tile searched.
         """
-        probes = self._look([max(grid, key=partial(_detail, self.image)) for grid in grids])
-        evidence = [[self._evidence(probe)] for probe in probes]
-        if max(map(max, evidence)) < FAINT:
-            evidence = [list(map(self._evidence, self._look(grid))) for grid in grids]
-        # A finer tile shows less of the photo, so its evidence stands for more. Scaling it by the
-        # area would let one false alarm outvote the rest, so it is scaled by the side.
-        votes = [sum(own) / len(own) * grid[0].scale for own, grid in zip(evidence, grids)]
-        allowed = [n for n, own in enumerate(evidence) if n == 0 or max(own) >= CONVINCING]
-        return grids[max(allowed, key=votes.__getitem__)]
+        ranked = [sorted(grid, key=partial(_detail, self.image), reverse=True) for grid in grids]
+        best, evidence = self._compare([tiles[:1] for tiles in ranked])
+        if evidence < FAINT:
+            best, _ = self._compare(grids)
+        elif best > 0:
+            best, _ = self._compare([tiles[:PROBES] for tiles in ranked])
+        return grids[best]
+
+    def _compare(self, samples: list[list[Tile]]) -> tuple[int, float]:
+        """The scale whose tiles win, or the first on a tie, and the most evidence in any tile."""
+        self._look([tile for tiles in samples for tile in tiles])  # At once, to share the cores.
+        evidence = [torch.tensor(list(map(self._evidence, self._look(own)))) for own in samples]
+        # A finer tile shows less of the photo, so it stands for more. Weighting it by the whole
+        # ratio of areas, the scale squared, would let a single mistake outvote a good coarse view.
+        votes = [
+            float((own - CHANCE).clamp(min=0).mean()) * tiles[0].scale ** 1.5
+            for own, tiles in zip(evidence, samples)
+        ]
+        return votes.index(max(votes)), float(torch.cat(evidence).max())
 
     def _evidence(self, look: Look) -> float:
         """About how many sure, whole objects of a usual size a tile shows."""

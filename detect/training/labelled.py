@@ -46,7 +46,7 @@ def remember_objects(data: TrainingSet) -> LabelledObjects:
     return LabelledObjects(
         [image.name or str(image.id) for image, own in images for _ in own],
         torch.cat([image.labels[own] for image, own in images]),
-        torch.cat([image.boxes[own] for image, own in images]),
+        torch.cat([image.boxes[own] + torch.tensor(image.corner * 2) for image, own in images]),
         torch.cat(descriptors),
         torch.frombuffer(bytearray().join(jpegs), dtype=torch.uint8).clone(),
         torch.tensor([*accumulate(map(len, jpegs), initial=0)]),

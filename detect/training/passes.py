@@ -35,7 +35,7 @@ A tiled image may hold many more objects, so there the confident ones are not co
 
 
 def photo(image: Sample) -> Photo:
-    return Photo(image.size, image.name, image.id, image.window[:2] if image.window else (0, 0))
+    return Photo(image.size, image.name, image.id, image.corner)
 
 
 def _extract(scenes: list[Scene], frontend: Frontend) -> list[list[FeatureMap]]:
