@@ -34,6 +34,13 @@ class Suspect:
     """The detection's if a label is missing, and else the label's."""
 
 
+def uncertainty(found: Detections) -> float:
+    """How much labelling a photo would settle: the sum of p (1 - p) over its detections."""
+    assert found.confidences is not None
+    sure = found.confidences[found.confidences >= LEAST_CERTAINTY]
+    return float((sure * (1 - sure)).sum())
+
+
 def suspects(dataset: Dataset, detections: Sequence[Detections]) -> list[Suspect]:
     """Most certain first. The detections need confidences, and the dataset's `classes`."""
     listed = [one for pair in zip(dataset, detections, strict=True) for one in _in_image(*pair)]
