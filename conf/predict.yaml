@@ -11,6 +11,7 @@ threshold: auto  # the lowest raw score to keep
 scale: auto  # of very large images; or fit, to frame them as in training, or a factor, in tiles
 pictures: true  # draw the boxes on each image and video
 crops: false  # save each object in a folder of its class
+export: []  # write the detections as labels to correct: any of yolo, coco, voc and labelstudio
 explain: false  # also draw why each detection was made
 exif: true  # turn images and videos as their orientation flag says
 device: auto  # or cpu, cuda, cuda:1

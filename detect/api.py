@@ -23,6 +23,7 @@ from detect.data.video import Frame, Video
 from detect.data.walk import find_images, is_video
 from detect.devices import choose_device
 from detect.errors import InputError, check_count, check_flag
+from detect.evaluation.review import uncertainty
 from detect.model.calibration import Confidence
 from detect.model.checkpoint import load_model
 from detect.model.detector import Detector
@@ -232,6 +233,7 @@ class Model:
             frontend.extract(list(scenes.values()))
             found |= {position: detector(scene)[0] for position, scene in scenes.items()}
             for position, own in found.items():
+                origins[position]["uncertainty"] = uncertainty(own)
                 outcomes[position] = Result(**vars(select(own)), **origins[position])
             return [finish(position, outcomes[position]) for position, *_ in batch]
 

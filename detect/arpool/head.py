@@ -43,7 +43,7 @@ def combine(scores: Tensor, chosen: Tensor, vote: bool) -> tuple[Tensor, Tensor,
 
 class RegionPoolingHead(Head, kind="arpool"):
     title = "Adaptive Region Pooling"
-    matches = True
+    matches = transfers = True
 
     pooler: Pooler
     matcher: Pooler

@@ -153,7 +153,8 @@ def evaluate(config: Config) -> None:
 def predict(config: Config) -> None:
     flags = {key: config[key] for key in ("pictures", "explain", "crops", "exif")}
     limits = "threshold", "confidence"
-    check_keys(config, ("run_dir", "source", "stride", *limits, "device", *MODEL_KEYS, *flags))
+    others = "run_dir", "source", "stride", "export", "device"
+    check_keys(config, (*others, *limits, *MODEL_KEYS, *flags))
     for key, value in flags.items():
         check_flag(key, value)
     check_count("stride", config["stride"])
@@ -183,6 +184,7 @@ def predict(config: Config) -> None:
         Pictures(flags["pictures"], flags["explain"], flags["crops"]),
         source=source,
         stride=config["stride"],
+        export=config["export"],
     )
 
 

@@ -55,9 +55,7 @@ def read_roots(formats: Sequence[str], roots: Sequence[str], complete: bool, exi
         joined.entries += part.entries
         joined.add_classes(part.declared)
         joined.warnings += [f"{joined.name(path)}: {warning}" for warning in part.warnings]
-        for name, points in part.keypoint_names.items():
-            if joined.keypoint_names.setdefault(name, points) != points:
-                raise InputError(f"{path} gives {name!r} other keypoints than an earlier root")
+    _join_keypoints(joined)
     _mark_unlabelled(joined, complete)
     _drop_replaced(joined, exif)
     _join_splits(joined)
@@ -67,6 +65,19 @@ def read_roots(formats: Sequence[str], roots: Sequence[str], complete: bool, exi
 def _recognise(root: Path, usual: str) -> str:
     seen = readable_formats(Folder(root))
     return seen.pop() if len(seen) == 1 else usual
+
+
+def _join_keypoints(joined: Joined) -> None:
+    """YOLO only numbers its keypoints, and pads each class's, so names from another root win."""
+    listed = [
+        (root, *pair) for root, p in joined.parts.items() for pair in p.keypoint_names.items()
+    ]
+    for root, name, points in sorted(listed, key=lambda row: row[2][0] == "0"):
+        first = joined.keypoint_names.setdefault(fold(name), points)
+        if first != points and (points[0] != "0" or len(points) < len(first)):
+            raise InputError(f"{root} gives {name!r} other keypoints than another root")
+    for item in (item for entry in joined.entries for item in entry.objects if item.keypoints):
+        item.keypoints = item.keypoints[: len(joined.keypoint_names[fold(item.name)])]
 
 
 def _class_names(catalog: Catalog) -> dict[str, str]:
@@ -112,6 +123,10 @@ def _drop_replaced(joined: Joined, exif: bool) -> None:
 
 def _join_splits(joined: Joined) -> None:
     """Splits join by name. Beside roots that have splits, one without any is for training."""
+    for part in joined.parts.values():
+        if set(part.splits.get("train", ())) == set(part.splits.get("val", ())):
+            # A YOLO set with no split of its own names its images for both.
+            part.splits = {k: v for k, v in part.splits.items() if k not in ("train", "val")}
     names, kept = [name for p in joined.parts.values() for name in p.splits], set(joined.entries)
     training = {"train", "trainval"}
     for name in dict.fromkeys(names):

@@ -57,6 +57,8 @@ class Detector(Part, kind="detector"):
     """A model of format 1 has none."""
     labelled: LabelledObjects | None = None
     """What explanations cite. A model of format 1 has none."""
+    learned_masks: bool = False
+    """Whether any training object had a mask. If not, transferred masks are only guesses."""
 
     def forward(self, scene: Scene) -> tuple[Detections, Detections | None]:
         """The detections, best first, and the head's candidates if it found them by matching.

@@ -39,6 +39,8 @@ class Head(Part):
     title: ClassVar[str]
     matches: ClassVar[bool] = False
     """Whether it narrows the proposals before scoring. The recall of that step is then reported."""
+    transfers: ClassVar[bool] = False
+    """Whether its detections have masks, and keypoints where the training labels had any."""
 
     classes: tuple[str, ...]
 

@@ -10,7 +10,7 @@ import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from operator import length_hint
 from pathlib import Path
 from typing import Any
@@ -26,6 +26,7 @@ from detect.data.walk import is_video
 from detect.errors import InputError
 from detect.evaluation.writing import detection_rows, write_rows
 from detect.files import check_replaceable, write_text
+from detect.labelling.export import Export
 from detect.result import Result
 from detect.runs.finished import Finished, Outcome, stamp
 from detect.runs.folder import RunFolder
@@ -52,6 +53,7 @@ def predict(
     *,
     source: Path | None = None,
     stride: int = 1,
+    export: object = None,
 ) -> None:
     """Write detections, counts and pictures. Unreadable files are reported, and left out.
 
@@ -59,12 +61,13 @@ def predict(
     folder, and else to the folder that holds all the files.
     """
     model.detector.selector(options.threshold, options.confidence)  # Refuse before writing.
+    labels = Export(export, model.detector, folder.path)
     photos = _photos(files, source)
     model.detector.frontend.proposer.check([scenes.Photo((0, 0), str(p.file)) for p in photos])
     folder.claim(model.detector)
     finished = Finished(folder.path)
     waiting, skipped = _resume(photos, finished, folder), {}
-    job = _Job(model, options, pictures, folder.path, finished)
+    job = _Job(model, options, pictures, labels, folder.path, finished)
     for photo, error in job.run(waiting, stride):
         print(f"Skipped {error}", file=sys.stderr)
         skipped[str(photo.file)] = error
@@ -92,6 +95,8 @@ def predict(
     write_text(
         folder.path / "skipped.json", json.dumps(skipped, indent=2, ensure_ascii=False) + "\n"
     )
+    _write_review(folder.path / "review.csv", outcomes())
+    labels.finish(lambda: (outcome.exported for _, outcome in outcomes()))
     where = " and ".join(f"{count} {kind}" for kind, count in seen.items())
     print(f"Found {objects} objects in {where}, and skipped {len(photos) - len(read)}")
     print(f"Results are in {folder.path}")
@@ -104,6 +109,7 @@ class _Job:
     model: Model
     options: Options
     pictures: Pictures
+    labels: Export
     folder: Path
     finished: Finished
 
@@ -131,7 +137,9 @@ class _Job:
             name = f"{name}_{found.frame:06}"
             rows = [{"frame": found.frame, "seconds": found.seconds} | row for row in rows]
         files = self.pictures.write(self.folder, name, found)
-        return Outcome(name, photo.stamp, rows, files, found.frame)
+        exported, copies = self.labels.add(name, found)
+        outcome = Outcome(name, photo.stamp, rows, files + copies, found.frame)
+        return replace(outcome, uncertainty=found.uncertainty, exported=exported)
 
     def _video(self, photo: Photo, stride: int) -> str | None:
         """The cause, if it could not be read at all."""
@@ -182,6 +190,15 @@ def _write_counts(
     first = "file", "frame"
     write_csv(path, [*first, *(f"{n} (class)" if n in first else n for n in classes)], rows())
     return seen
+
+
+def _write_review(path: Path, outcomes: Iterable[tuple[Photo, Outcome]]) -> None:
+    """The images that are most worth labelling come first."""
+    rows = [
+        (p.file_name, one.frame, round(one.uncertainty, 3), len(one.rows)) for p, one in outcomes
+    ]
+    rows.sort(key=lambda row: -row[2])
+    write_csv(path, ("file", "frame", "uncertainty", "objects"), rows)
 
 
 def _photos(files: list[Path], source: Path | None) -> list[Photo]:

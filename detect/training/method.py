@@ -177,5 +177,6 @@ class Method:
             {name: mean.tolist() for name, mean in mean_keypoints(dataset).items()},
             image_hashes(dataset.samples),
             exclusion=Exclusion.fit(dataset),
+            learned_masks=any(mask for image in dataset for mask in image.masks),
         ).to(data.device)
         return detector, replace(detector, head=learned.validation_head).to(data.device)

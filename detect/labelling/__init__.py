@@ -1,0 +1,1 @@
+"""Predictions as labels to correct, in the formats of labelling tools."""
