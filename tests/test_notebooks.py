@@ -16,6 +16,7 @@ def test_notebook_runs(name, tmp_path, monkeypatch):
     monkeypatch.setenv("HF_HOME", HF_HOME)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     write_demo(tmp_path / "my-data", 15)
+    write_demo(tmp_path / "new-photos", 2)
     notebook = nbformat.read(ROOT / "notebooks" / name, 4)
     nbclient.execute(notebook, cwd=tmp_path, timeout=400)
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
