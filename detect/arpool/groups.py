@@ -15,8 +15,8 @@ def _row_bytes(task: SvrTask) -> int:
     """Measured on one row."""
     exemplars, scene = task.exemplars, task.data.scenes[task.images[0][0]]
     row = task.pooler([scene])(exemplars.boxes[None, :1], exemplars.layouts[:1])[0]
-    if row.is_sparse_csr:  # About 600 words a part, with their indices, and one copy.
-        return 16 * 600 * exemplars.layouts.shape[1]
+    if row.is_sparse_csr:  # Blocks of bytes with their indices, if every word is there.
+        return 2 * row.shape[1]
     return row.nbytes + 4 * BLOCK_ROWS  # With its share of the solver's Gram matrices.
 
 

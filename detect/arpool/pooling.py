@@ -13,8 +13,9 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from detect.arpool.rows import Rows, score, stack
+from detect.arpool.rows import Rows, TrainingRows, score, stack
 from detect.arpool.sparse import max_pool
+from detect.arpool.sparse_blocks import CodeRows
 from detect.boxes import around, centres, enlarge, place, sides
 from detect.devices import chunk_size, has_triton, product, profile, send
 from detect.features import Fc7, FeatureMap, Sift
@@ -44,11 +45,17 @@ class Pooling:
         """
         raise NotImplementedError
 
+    def training_rows(self, boxes: Tensor, layouts: Tensor) -> TrainingRows:
+        """The same rows, in a form to score or to store for the solver."""
+        rows = self(boxes, layouts)
+        return rows if isinstance(rows, Tensor) else torch.stack([own.to_dense() for own in rows])
+
     def scores(self, boxes: Tensor, layouts: Tensor, models: Linear) -> Tensor:
         """(E, N) the scores of each exemplar's rows under its own model."""
         step = chunk_size(boxes.device, boxes.shape[1] * models.weight.shape[1], 2**22)
         groups = (slice(start, start + step) for start in range(0, len(boxes), step))
-        return torch.cat([score(self(boxes[own], layouts[own]), models[own]) for own in groups])
+        pool = self.training_rows
+        return torch.cat([score(pool(boxes[own], layouts[own]), models[own]) for own in groups])
 
 
 class AveragePooling(Averaging, Pooling):
@@ -82,11 +89,19 @@ class CodePooling(Pooling):
             return sparse
         return torch.stack([own.to(boxes.device).to_dense().to(dtype) for own in sparse])
 
-    def scores(self, boxes: Tensor, layouts: Tensor, models: Linear) -> Tensor:
-        if not self.sorted:
-            return super().scores(boxes, layouts, models)
+    def training_rows(self, boxes: Tensor, layouts: Tensor) -> TrainingRows:
+        if profile(boxes.device).row_dtype != torch.float32:
+            return super().training_rows(boxes, layouts)
         frames = to_own_cells(enlarge(boxes, REACH), self.maps)
-        return self.sorted.scores(frames, layouts, models.weight) + models.bias[:, None]
+        return CodeRows(self.maps, self.words, frames, layouts)
+
+    def scores(self, boxes: Tensor, layouts: Tensor, models: Linear) -> Tensor:
+        frames = to_own_cells(enlarge(boxes, REACH), self.maps)
+        if self.sorted:
+            return self.sorted.scores(frames, layouts, models.weight) + models.bias[:, None]
+        maps = [codes.to("cpu") for codes in self.maps]
+        rows = CodeRows(maps, self.words, frames.cpu(), layouts.cpu())
+        return rows.scores(models.weight.cpu()).to(boxes.device) + models.bias[:, None]
 
 
 def snap(boxes: Tensor) -> Tensor:
@@ -155,6 +170,8 @@ class Pooler(Part):
 
     needs: ClassVar[str] = "map"
     """One of what an extractor `provides`."""
+    images_on_cpu: ClassVar[int] = 1
+    """How many images a CPU pools at once in training."""
 
     def forward(self, scenes: Sequence[Scene], extractor: int = 0) -> Pooling:
         raise NotImplementedError
@@ -184,6 +201,7 @@ class Averages(Pooler, kind="averages"):
 
 class Codes(Pooler, kind="codes"):
     needs = "codes"
+    images_on_cpu = MOST_IMAGES
 
     def forward(self, scenes: Sequence[Scene], extractor: int = 0) -> Pooling:
         words = len(cast(Sift, scenes[0].extractors[extractor]).codebook)

@@ -1,4 +1,4 @@
-"""Max pooling of sparse codes under masks: the kernel for CPUs."""
+"""Max pooling of sparse codes under masks into CSR rows, on a CPU. It suits fixed layouts."""
 
 import warnings
 
@@ -12,10 +12,11 @@ from detect.features import FeatureMap
 warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
 
 
-def _edges(start: Tensor, end: Tensor, cells: int, points: int) -> Tensor:
-    """(N, cells + 1) the first point of the map that is centred in or after each layout cell."""
-    lines = start[:, None].lerp(end[:, None], torch.linspace(0, 1, cells + 1))
-    return (lines - 0.5).ceil().clamp(0, points).long()
+def cell_edges(frames: Tensor, cells: int, codes: FeatureMap) -> tuple[np.ndarray, np.ndarray]:
+    """(..., cells + 1) the first column and row of a map centred in or after each layout cell."""
+    lines = frames[..., :2, None].lerp(frames[..., 2:, None], torch.linspace(0, 1, cells + 1))
+    edges, (rows, columns, _) = (lines - 0.5).ceil().long().numpy(), codes.values.shape
+    return edges[..., 0, :].clip(0, columns), edges[..., 1, :].clip(0, rows)
 
 
 @numba.njit(nogil=True, cache=True, fastmath=True)
@@ -64,11 +65,10 @@ def max_pool(codes: FeatureMap, vocabulary: int, frames: Tensor, layout: Tensor)
         (N, P × vocabulary) CSR rows of unit length, or zero where the masks hold no code.
     """
     assert codes.words is not None
-    xs = _edges(frames[:, 0], frames[:, 2], layout.shape[2], codes.values.shape[1])
-    ys = _edges(frames[:, 1], frames[:, 3], layout.shape[1], codes.values.shape[0])
+    xs, top = cell_edges(frames, layout.shape[1], codes)
     steps = np.diff(layout.numpy().astype(np.int8), prepend=0, append=0)
     runs = np.column_stack([*np.nonzero(steps > 0), np.nonzero(steps < 0)[2]])
-    left, top = xs.numpy() * codes.values.shape[2], ys.numpy()
+    left = xs * codes.values.shape[2]
     visits = (left[:, runs[:, 3]] - left[:, runs[:, 2]]) * np.diff(top)[:, runs[:, 1]]
     width = len(layout) * vocabulary
     arrays = _pool_rows(

@@ -11,7 +11,7 @@ from detect.arpool.matching import Matches, Samples
 from detect.arpool.pooling import Pooler, Poolings, images_at_once
 from detect.arpool.rows import RowStore, score
 from detect.boxes import mirror
-from detect.devices import send
+from detect.devices import profile, send
 from detect.hashing import generator, sample
 from detect.linear import Linear, fit_svr
 from detect.training.examples import TrainingSet
@@ -82,6 +82,8 @@ class _Trainer:
         store = RowStore(sum(len(own.ious) for own in samples) + negatives)
         width = self.exemplars.layouts.shape[1] * max(4096, self.exemplars.appearance.shape[1])
         step = images_at_once(self.data.device, samples[0].ious.numel() * width)
+        if not profile(self.data.device).memory:
+            step = self.task.pooler.images_on_cpu
         for start in range(0, len(views), step):
             self._add_positives(store, views[start : start + step], samples[start : start + step])
 
@@ -126,7 +128,7 @@ class _Trainer:
             alike = (alike / self.exemplars.spreads[self.group, None]).clamp(-2, 2)
             alike = alike.unflatten(1, objects.shape[:2]).gather(2, owners).where(ious > 0.3, 0)
             weights = (self.task.likeness * alike).exp()
-        rows = poolings.parts(seen(boxes), self.exemplars.layouts[self.group])
+        rows = poolings.parts.training_rows(seen(boxes), self.exemplars.layouts[self.group])
         store.add(rows, self._values(images, ious, weights), sure.flatten(1), store.capacity)
 
     def _add_hard_negatives(
@@ -139,7 +141,8 @@ class _Trainer:
             return
         chosen = torch.stack([self.matches[i].outside[self.group] for i in images], 1).long()
         boxes = proposals[torch.arange(len(images), device=chosen.device)[:, None], chosen]
-        rows = self.task.pooler(scenes)(boxes.flatten(1, 2), self.exemplars.layouts[self.group])
+        layouts = self.exemplars.layouts[self.group]
+        rows = self.task.pooler(scenes).training_rows(boxes.flatten(1, 2), layouts)
         hard = (score(rows, svrs) > HARD_SCORE) & (chosen >= 0).flatten(1)
         zeros = boxes.new_zeros(chosen.shape)
         store.add(rows, self._values(images, zeros, zeros + 1), hard, limits)

@@ -9,10 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from detect.lanes import LANES
 from detect.linear import kernels
 from detect.linear.dual import Problems, first_theta, warn_unsolved
 from detect.linear.model import Linear
-from detect.linear.rows import ByteRows
+from detect.linear.rows import AnyRows, BlockRows, ByteRows
 from detect.records import concatenate
 
 MAX_ROUNDS = 200
@@ -33,6 +34,9 @@ def solve(groups: Sequence[Problems], epsilon: float, tolerance: float) -> Linea
 def _solve_group(problems: Problems, epsilon: float, tolerance: float) -> Linear:
     """Alternate cheap epochs on the active rows with an exact gap, which takes a whole pass."""
     count, features = problems.rows.shape
+    columns: Tensor | slice = slice(features)
+    if isinstance(problems.rows, BlockRows):
+        features, columns = LANES * problems.rows.width, problems.rows.columns
     rows = _as_arrays(problems.rows)
     u = _mean_direction(rows, count, features)
     state = _start(problems, epsilon, rows, u)
@@ -50,14 +54,16 @@ def _solve_group(problems: Problems, epsilon: float, tolerance: float) -> Linear
     else:
         warn_unsolved(tolerance)
     w = torch.from_numpy((state.v + state.shift[:, None] * u).astype(np.float32))
-    return Linear(w[:, :-1], w[:, -1])
+    return Linear(w[:, columns], w[:, -1])
 
 
-def _as_arrays(rows: Tensor | ByteRows) -> kernels.Rows:
+def _as_arrays(rows: AnyRows) -> kernels.Rows:
     """The rows on the host, in place if possible.
 
     Unsigned columns spare Numba its test for negative indices.
     """
+    if isinstance(rows, BlockRows):
+        return rows.starts, rows.blocks, rows.values, rows.scales
     if isinstance(rows, ByteRows):
         values, cutoffs, gains, centres = (field.cpu().numpy() for field in vars(rows).values())
         return values, cutoffs, gains, centres, np.empty(len(gains), np.float32)

@@ -24,20 +24,20 @@ from typing import Any, Self
 
 from torch import Tensor
 
-from detect.linear.rows import ByteRows
+from detect.linear.rows import AnyRows
 
 
 @dataclass(frozen=True)
 class Problems:
     """K problems on the same rows, or a batch of G such sets on dense rows."""
 
-    rows: Tensor | ByteRows  # ([G,] n, D) dense or CSR, without the constant
+    rows: AnyRows  # ([G,] n, D) dense or CSR, without the constant
     targets: Tensor  # ([G,] K, n) float64, like low and high
     low: Tensor
     high: Tensor
 
     def unbatched(self) -> list[Self]:
-        if isinstance(self.rows, ByteRows) or self.rows.ndim == 2:
+        if not isinstance(self.rows, Tensor) or self.rows.ndim == 2:
             return [self]
         return [type(self)(*one) for one in zip(self.rows, self.targets, self.low, self.high)]
 

@@ -1,24 +1,19 @@
 """Numba loops of dual coordinate descent. The symbols are those of `dual.py`."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numba
 import numpy as np
-from numba.extending import overload, register_jitable
+from numba.extending import register_jitable
 
 from detect.linear.dual import row_gap
+from detect.linear.row_kernels import FASTMATH, Rows, add, dot, row, square
 
-# All of fastmath but the promise that values are finite, which the caller checks afterwards.
-FASTMATH = {"reassoc", "contract", "nsz", "arcp"}
 kernel = numba.njit(nogil=True, cache=True, fastmath=FASTMATH, error_model="numpy")
 register_jitable(row_gap)
 
 OVER_RELAXATION = 4 / 3  # any value below 2 still raises the dual at each step
 MAX_EPOCHS = 100  # between two exact gaps
-
-# An (n, D) array, CSR as (starts, columns, values), or the fields of `ByteRows` and a spare row.
-Rows = np.ndarray | tuple[np.ndarray, ...]
 
 
 class State(NamedTuple):
@@ -38,69 +33,20 @@ class State(NamedTuple):
     margin: np.ndarray  # how far residuals are expected to move
 
 
-def _row(rows: Rows, i: int) -> Any:
-    """Row i as (values, columns), where columns is None for dense rows."""
-    raise NotImplementedError("only for compiled code")
-
-
-@overload(_row, jit_options={"fastmath": True})
-def _row_by_layout(rows, i) -> Callable[..., Any]:  # type: ignore[no-untyped-def]
-    def sparse(rows, i):  # type: ignore[no-untyped-def]
-        starts, columns, values = rows
-        return values[starts[i] : starts[i + 1]], columns[starts[i] : starts[i + 1]]
-
-    def scaled(rows, i):  # type: ignore[no-untyped-def]
-        values, cutoffs, gains, centres, out = rows
-        row = values[i]
-        for j in range(len(out)):
-            above = np.float32(row[j]) - np.float32(cutoffs[j])
-            out[j] = max(above, np.float32(0)) * gains[j] - centres[j]
-        return out, None
-
-    if not isinstance(rows, numba.types.BaseTuple):
-        return lambda rows, i: (rows[i], None)
-    return sparse if len(rows) == 3 else scaled
-
-
-@kernel
-def _dot(values: np.ndarray, columns: np.ndarray | None, vector: np.ndarray) -> float:
-    """x·vector, for a (D + 1,) vector."""
-    total = np.float32(0)
-    for j in range(len(values)):
-        total += values[j] * (vector[j] if columns is None else vector[columns[j]])
-    return np.float64(total) + vector[-1]
-
-
-@kernel
-def _add(values: np.ndarray, columns: np.ndarray | None, amount: float, vector: np.ndarray) -> None:
-    """vector += amount · x."""
-    single = np.float32(amount)
-    for j in range(len(values)):
-        if columns is None:
-            vector[j] += single * values[j]
-        else:
-            vector[columns[j]] += single * values[j]
-    vector[-1] += single
-
-
 @kernel
 def add_rows(rows: Rows, chosen: np.ndarray, vector: np.ndarray) -> None:
     """Add the chosen rows to a (D + 1,) vector."""
     for i in chosen:
-        values, columns = _row(rows, i)
-        _add(values, columns, 1.0, vector)
+        add(row(rows, i), np.float32(1), vector)
+        vector[-1] += 1
 
 
 @kernel
 def measure_rows(rows: Rows, u: np.ndarray, along: np.ndarray, squares: np.ndarray) -> None:
     """Fill (n,) `along` with u·xᵢ and `squares` with ‖xᵢ‖²."""
     for i in range(len(along)):
-        values, columns = _row(rows, i)
-        along[i] = _dot(values, columns, u)
-        total = np.float32(0)
-        for j in range(len(values)):
-            total += values[j] * values[j]
-        squares[i] = total + 1.0
+        x = row(rows, i)
+        along[i], squares[i] = np.float64(dot(x, u)) + u[-1], square(x) + 1.0
 
 
 @kernel
@@ -162,12 +108,12 @@ def sweep(
             wanted[k] = chosen[k] and (active[k, i] if learn else lows[k, i] < highs[k, i])
         if not wanted.any():
             continue
-        values, columns = _row(rows, i)
+        x = row(rows, i)
         for k in range(len(chosen)):
             if not wanted[k]:
                 continue
             alpha, low, high = alphas[k, i], lows[k, i], highs[k, i]
-            residual = targets[k, i] - _dot(values, columns, v[k]) - shift[k] * along[i]
+            residual = targets[k, i] - dot(x, v[k]) - v[k, -1] - shift[k] * along[i]
             gaps[k] += row_gap(alpha, residual, low, high, epsilon)
             slack = _slack(alpha, residual, low, high, epsilon)
             active[k, i] = slack <= margin[k]
@@ -175,7 +121,8 @@ def sweep(
                 curvature = (across[i] + theta[k] * along[i] ** 2) / OVER_RELAXATION
                 alphas[k, i] = min(max(_step(alpha, residual, curvature, epsilon), low), high)
                 change = alphas[k, i] - alpha
-                _add(values, columns, change, v[k])
+                add(x, np.float32(change), v[k])
+                v[k, -1] += np.float32(change)
                 shift[k] -= (1 - theta[k]) * change * along[i]
                 moves[k] += (change * curvature) ** 2
                 steps[k] += 1

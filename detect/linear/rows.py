@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -39,12 +40,40 @@ class ByteRows:
         return rows
 
 
+@dataclass(frozen=True)
+class BlockRows:
+    """Sparse rows on the host, as blocks of 16 bytes and a scale for each row."""
+
+    starts: np.ndarray
+    """(n + 1,) each row's first entry in `blocks` and `values`."""
+    blocks: np.ndarray
+    """(m,) uint32, below `width`."""
+    values: np.ndarray
+    """(m, 16) uint8"""
+    scales: np.ndarray
+    """(n,) float32"""
+    width: int
+    columns: Tensor
+    """(D,) each feature's place, as 16 × block + lane. Other places hold zeros."""
+
+    @property
+    def shape(self) -> torch.Size:
+        return torch.Size([len(self.scales), len(self.columns)])
+
+    @property
+    def device(self) -> torch.device:
+        return self.columns.device
+
+
+AnyRows = Tensor | ByteRows | BlockRows
+
+
 def excess(values: Tensor, cutoffs: Tensor) -> Tensor:
     """How far each value is above its cutoff."""
     return values.maximum(cutoffs).sub_(cutoffs)
 
 
-def check_rows(rows: Tensor | ByteRows, **per_row: Tensor) -> None:
+def check_rows(rows: AnyRows, **per_row: Tensor) -> None:
     """Check a matrix or a batch, and that the named tensors are finite, alike and as long as it."""
     if isinstance(rows, Tensor):
         if rows.ndim not in (2, 3) or rows.layout not in (torch.strided, torch.sparse_csr):

@@ -9,7 +9,7 @@ from detect.devices import has_triton
 from detect.linear import blockwise, coordinate
 from detect.linear.dual import Problems
 from detect.linear.model import Linear
-from detect.linear.rows import ByteRows, check_rows
+from detect.linear.rows import AnyRows, ByteRows, check_rows
 
 
 @torch.no_grad()
@@ -38,7 +38,7 @@ def fit_svm(
 
 @torch.no_grad()
 def fit_svr(
-    rows: Sequence[Tensor] | Tensor,
+    rows: Sequence[AnyRows] | Tensor,
     targets: Sequence[Tensor] | Tensor,
     costs: Sequence[Tensor] | Tensor,
     epsilon: float,
@@ -65,7 +65,7 @@ def fit_svr(
         raise ValueError(f"epsilon must be at least zero; got {epsilon}")
     if len(widths := {x.shape[-1] for x in rows}) > 1:
         raise ValueError(f"rows must share one D; got {min(widths)} and {max(widths)}")
-    batches: Iterable[tuple[Tensor, Tensor, Tensor]] = zip(rows, targets, costs)
+    batches: Iterable[tuple[AnyRows, Tensor, Tensor]] = zip(rows, targets, costs)
     if isinstance(rows, Tensor):
         batches = [(rows, torch.stack(list(targets)), torch.stack(list(costs)))]
     groups = []
