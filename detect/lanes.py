@@ -30,7 +30,7 @@ class _Model(models.PrimitiveModel):
         super().__init__(manager, vector, ir.VectorType(element, LANES))
 
 
-BYTES, FLOATS = Vector(types.uint8), Vector(types.float32)
+BYTES, INTEGERS, FLOATS = Vector(types.uint8), Vector(types.int32), Vector(types.float32)
 
 
 def _pointer(context: Any, builder: Any, array: types.Array, arguments: list[Any]) -> Any:
@@ -127,3 +127,41 @@ def total(_: Any, vector: Any) -> Typed:
         return _call(builder, name, zero.type, zero, arguments[0], fastmath=("reassoc",))
 
     return types.float32(FLOATS), generate
+
+
+@intrinsic
+def plus(_: Any, left: Any, right: Any) -> Typed:
+    return INTEGERS(INTEGERS, INTEGERS), lambda _, builder, __, arguments: builder.add(*arguments)
+
+
+@intrinsic
+def minus(_: Any, left: Any, right: Any) -> Typed:
+    return INTEGERS(INTEGERS, INTEGERS), lambda _, builder, __, arguments: builder.sub(*arguments)
+
+
+@intrinsic
+def above(_: Any, left: Any, right: Any) -> Typed:
+    """A number whose bit i says whether left > right in lane i, of integers."""
+
+    def generate(_: Any, builder: Any, __: Any, arguments: list[Any]) -> Any:
+        lanes = builder.bitcast(builder.icmp_signed(">", *arguments), ir.IntType(LANES))
+        return builder.zext(lanes, ir.IntType(64))
+
+    return types.int64(INTEGERS, INTEGERS), generate
+
+
+@intrinsic
+def add_pair_products(_: Any, start: Any, left: Any, right: Any) -> Typed:
+    """start + left · right in each lane, where a lane of left and of right holds two int16."""
+
+    def generate(_: Any, builder: Any, __: Any, arguments: list[Any]) -> Any:
+        start, *factors = arguments
+        halves, wide = (ir.VectorType(ir.IntType(bits), 2 * LANES) for bits in (16, 32))
+        products = builder.mul(*(builder.sext(builder.bitcast(f, halves), wide) for f in factors))
+        even, odd = (
+            builder.shuffle_vector(products, products, start.type(list(range(n, 2 * LANES, 2))))
+            for n in (0, 1)
+        )
+        return builder.add(start, builder.add(even, odd))
+
+    return INTEGERS(INTEGERS, INTEGERS, INTEGERS), generate

@@ -167,5 +167,5 @@ def test_levels_per_octave_are_set_apart_for_testing():
 def test_sift_is_the_same_when_binned_in_pieces(monkeypatch):
     grey = noise(1, 1, 50, 131)
     whole = dense_sift(grey, 6, 8)
-    monkeypatch.setattr("detect.features.sift.POINTS_AT_ONCE", 3)
+    monkeypatch.setattr("detect.features.sift.POINTS_ON_CPU", 3)
     torch.testing.assert_close(dense_sift(grey, 6, 8), whole)

@@ -8,7 +8,6 @@ from torch import Tensor
 from detect.arpool.pooling import Pooling, pool
 from detect.arpool.transfer import Shapes
 from detect.boxes import areas
-from detect.devices import product
 from detect.features.layouts import PYRAMID, WHOLE
 from detect.linear import Linear
 from detect.parts import Part
@@ -50,6 +49,10 @@ class Exemplars(Part, kind="exemplars"):
     def _edges(self) -> list[int]:
         return [0, *self.labels.bincount().cumsum(0).tolist()]
 
+    @cached_property
+    def _alike(self) -> Linear:
+        return Linear(self.appearance, self.appearance.new_zeros(len(self.appearance)))
+
     def of_class(self, label: int) -> slice:
         return slice(self._edges[label], self._edges[label + 1])
 
@@ -69,9 +72,10 @@ class Exemplars(Part, kind="exemplars"):
 
     def similarities(self, pooling: Pooling, regions: Regions) -> Tensor:
         """(E, R) S = ⟨z_e, z_r⟩ · min(|M_e|, |R|) / max(|M_e|, |R|), with z over the whole box."""
-        alike = product(pool(pooling, regions.boxes, WHOLE), self.appearance.T).T.clamp(min=0)
+        alike = self._alike(pool(pooling, regions.boxes, WHOLE)).T.clamp(min=0)
         return alike * size_ratio(self.areas[:, None], regions.areas)
 
-    def likeness(self, pooling: Pooling, boxes: Tensor, which: slice) -> Tensor:
+    def likeness(self, pooling: Pooling, boxes: Tensor, which: slice | None = None) -> Tensor:
         """(which, n) how much more each box looks like each exemplar than a usual object does."""
-        return self.poses[which](pool(pooling, boxes, PYRAMID)).T
+        poses = self.poses if which is None else self.poses[which]
+        return poses(pool(pooling, boxes, PYRAMID)).T

@@ -89,14 +89,21 @@ class _Scorer(Scorer):
         """Each exemplar scores its best matches."""
         head, regions = self.head, self.scene.regions()
         similarity = head.exemplars.similarities(self.poolings.matching, regions)
-        found = self._score_matches(best_matches(similarity, count := head.candidates))
+        chosen = best_matches(similarity, count := head.candidates)
+        found = self._merge(chosen, scores := self._score_matches(chosen))
         while head.crowds and count < min(len(regions), 3 * _most_objects(found)):
-            found = self._score_matches(best_matches(similarity, count := 4 * count))
+            rest = similarity.scatter(1, chosen, -1)
+            more = best_matches(rest, min(3 * count, len(regions) - count))
+            chosen, count = torch.cat([chosen, more], 1), 4 * count
+            found = self._merge(chosen, scores := torch.cat([scores, self._score_matches(more)], 1))
         return found
 
-    def _score_matches(self, chosen: Tensor) -> Detections:
+    def _score_matches(self, chosen: Tensor) -> Tensor:
+        boxes = self.scene.regions().boxes[chosen]
+        return self.poolings.parts.scores(boxes, self.head.exemplars.layouts, self.head.svrs)
+
+    def _merge(self, chosen: Tensor, scores: Tensor) -> Detections:
         head, exemplars, proposals = self.head, self.head.exemplars, self.scene.regions().boxes
-        scores = self.poolings.parts.scores(proposals[chosen], exemplars.layouts, head.svrs)
         count = max(1, len(proposals))
         picks = chosen + count * exemplars.labels[:, None]
         slots, scores, best = combine(scores, picks, head.vote)
@@ -137,7 +144,7 @@ class _Scorer(Scorer):
         """
         exemplars = self.head.exemplars
         if self.head.transfer == "pose":
-            likeness = exemplars.likeness(self.poolings.matching, found.boxes, slice(None))
+            likeness = exemplars.likeness(self.poolings.matching, found.boxes)
             has_keypoints = (exemplars.shapes.keypoints[..., 2] > 0).any(1, keepdim=True)
             likeness += 2 * has_keypoints + 4 * (exemplars.labels[:, None] == found.labels)
             found = replace(found, exemplars=likeness.argmax(0))

@@ -89,7 +89,10 @@ def _interleave(weights: np.ndarray, model: np.ndarray) -> None:
     """Copy (P, vocabulary) weights to (G, vocabulary, 16), in tiles that stay in the cache."""
     for first in range(0, weights.shape[1], 64):
         for part in range(len(weights)):
-            tile, out = weights[part, first : first + 64], model[part // LANES, first:, part % LANES]
+            tile, out = (
+                weights[part, first : first + 64],
+                model[part // LANES, first:, part % LANES],
+            )
             for word in range(len(tile)):
                 out[word] = tile[word]
 

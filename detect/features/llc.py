@@ -1,47 +1,28 @@
 """A k-means codebook, and locality-constrained linear coding (Wang et al., 2010)."""
 
-import numba
-import numpy as np
 import torch
 from torch import Tensor
 
 from detect.devices import chunk_size
+from detect.features.mirrored_words import nearest_mirrored
 
 
-@numba.njit(nogil=True, cache=True, fastmath=True)
-def _top_columns(scores: np.ndarray, top: np.ndarray) -> None:
-    """Fill `top` with the columns of each row's highest scores, best first."""
-    count = top.shape[1]
-    best = np.empty(count, np.float32)
-    for row in range(len(scores)):
-        line = scores[row]
-        best[:] = -1e30
-        for start in range(0, len(line), 64):
-            # Few blocks hold a new best, and counting them vectorises where a branch does not.
-            block, bar, above = line[start : start + 64], best[-1], np.int32(0)
-            for offset in range(len(block)):
-                above |= np.int32(block[offset] > bar)
-            for offset in range(len(block) if above else 0):
-                if block[offset] > best[-1]:
-                    place = count - 1
-                    while place > 0 and block[offset] > best[place - 1]:
-                        best[place], top[row, place] = best[place - 1], top[row, place - 1]
-                        place -= 1
-                    best[place], top[row, place] = block[offset], start + offset
+def nearest_words(
+    points: Tensor, words: Tensor, count: int, mirror: Tensor | None = None
+) -> Tensor:
+    """(n, count) indices of the (V, D) words nearest to each of (n, D) points, nearest first.
 
-
-def nearest_words(points: Tensor, words: Tensor, count: int) -> Tensor:
-    """(n, count) indices of the (V, D) words nearest to each of (n, D) points, nearest first."""
+    With `mirror`, the words are in pairs as `kmeans` keeps them, and no vector is longer than 1.
+    """
+    if mirror is not None and points.is_cpu:
+        return nearest_mirrored(points, words, count, mirror)
     # The nearest word has the highest x·w - |w|²/2.
     offsets, columns = words.square().sum(1) / -2, words.T.contiguous()
     nearest = points.new_empty(len(points), count, dtype=torch.int64)
     step = chunk_size(points.device, len(words), 2**21)
     for chunk, out in zip(points.split(step), nearest.split(step)):
         scores = torch.addmm(offsets, chunk, columns)
-        if points.is_cpu:
-            _top_columns(scores.numpy(), out.numpy())
-        else:
-            out.copy_(scores.topk(count).indices)
+        out.copy_(scores.topk(count).indices)
     return nearest
 
 
@@ -52,7 +33,7 @@ def kmeans(points: Tensor, centres: Tensor, rounds: int, mirror: Tensor | None =
     of the even one before it.
     """
     for _ in range(rounds):
-        nearest = nearest_words(points, centres, 1)[:, 0]
+        nearest = nearest_words(points, centres, 1, mirror)[:, 0]
         # In float64, so that the order in which a GPU adds does not show.
         sums = torch.zeros_like(centres).double().index_add_(0, nearest, points.double()).float()
         counts = nearest.bincount(minlength=len(centres))[:, None]
@@ -63,7 +44,9 @@ def kmeans(points: Tensor, centres: Tensor, rounds: int, mirror: Tensor | None =
     return centres
 
 
-def encode(points: Tensor, words: Tensor, neighbours: int) -> tuple[Tensor, Tensor]:
+def encode(
+    points: Tensor, words: Tensor, neighbours: int, mirror: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
     """Code each of (n, D) points by its nearest words.
 
     With Z the nearest words minus the point and G = Z Zᵀ, the weights c solve
@@ -72,7 +55,7 @@ def encode(points: Tensor, words: Tensor, neighbours: int) -> tuple[Tensor, Tens
     Returns:
         The (n, neighbours) words and their weights.
     """
-    nearest = nearest_words(points, words, neighbours)
+    nearest = nearest_words(points, words, neighbours, mirror)
     offsets = words[nearest].sub_(points[:, None])
     gram = offsets @ offsets.mT
     diagonal = gram.diagonal(dim1=1, dim2=2)

@@ -20,22 +20,38 @@ MIRROR = torch.arange(128).view(4, 4, 8).flip(1)[..., (4 - torch.arange(8)) % 8]
 """The permutation that gives the descriptor of the mirrored patch."""
 MIN_CONTRAST = 0.002
 """A descriptor is zero where the mean gradient, in grey levels of 0 to 1 a pixel, is below this."""
-POINTS_AT_ONCE = 128
-"""Along a side. It keeps memory linear in the length of a long image."""
+POINTS_AT_ONCE, POINTS_ON_CPU = 128, 12
+"""Along a side. Fewer multiply fewer zeros, in more calls."""
+
+
+def _gradients(grey: Tensor, bin_px: int) -> tuple[Tensor, Tensor]:
+    """Central differences of the blurred image. Shifted sums beat a one-channel convolution."""
+    reach, (height, width) = math.ceil(bin_px / 2), grey.shape[2:]
+    taps = [math.exp(-((6 * step / bin_px) ** 2) / 2) for step in range(-reach, reach + 1)]
+    grey = F.pad(grey, [reach] * 4, "replicate")
+    for axis, size in (2, height), (3, width):
+        source, grey = grey, torch.zeros_like(grey.narrow(axis, 0, size))
+        for start, tap in enumerate(taps):
+            grey.add_(source.narrow(axis, start, size), alpha=tap / sum(taps))
+    grey = F.pad(grey / 2, [1] * 4, "replicate")
+    return grey[..., 1:-1, 2:] - grey[..., 1:-1, :-2], grey[..., 2:, 1:-1] - grey[..., :-2, 1:-1]
 
 
 def _into_bins(votes: Tensor, points: int, bin_px: int) -> Tensor:
-    """Share the pixels of the last axis among the four bins around each of so many points."""
-    pixels, pieces = votes.shape[-1], []
+    """Share the rows of (B, pixels, n) among the four bins around each of so many points."""
+    pixels, pieces = votes.shape[-2], []
+    step = POINTS_ON_CPU if votes.is_cpu else POINTS_AT_ONCE
     centres = (torch.arange(points, device=votes.device) + 0.5) * (pixels / points)
     bins = centres[:, None] + (torch.arange(4, device=votes.device) - 1.5) * bin_px
-    for first in range(0, points, POINTS_AT_ONCE):
+    for first in range(0, points, step):
         low = max(0, first * pixels // points - 3 * bin_px)
-        high = min(pixels, (first + POINTS_AT_ONCE) * pixels // points + 3 * bin_px)
-        places = torch.arange(low, high, device=votes.device)[:, None] + 0.5
-        distance = (places - bins[first : first + POINTS_AT_ONCE].flatten()).abs()
-        pieces.append(votes[..., low:high] @ (1 - distance / bin_px).clamp_(min=0))
-    return torch.cat(pieces, -1)
+        high = min(pixels, (first + step) * pixels // points + 3 * bin_px)
+        places = torch.arange(low, high, device=votes.device) + 0.5
+        distance = (places - bins[first : first + step].view(-1, 1)).abs()
+        pieces.append(
+            (1 - distance / bin_px).clamp_(min=0).expand(len(votes), -1, -1) @ votes[:, low:high]
+        )
+    return torch.cat(pieces, 1)
 
 
 def dense_sift(grey: Tensor, step_px: int, bin_px: int, root: bool = True) -> Tensor:
@@ -48,20 +64,18 @@ def dense_sift(grey: Tensor, step_px: int, bin_px: int, root: bool = True) -> Te
     Returns:
         (B, rows, columns, 128), ordered by bin row, bin column, then angle.
     """
-    from kornia.filters import gaussian_blur2d, spatial_gradient  # Slow to import.
-
-    sigma, width = bin_px / 6, 2 * math.ceil(bin_px / 2) + 1
-    blurred = gaussian_blur2d(grey, width, (sigma, sigma), border_type="replicate")
-    dx, dy = (spatial_gradient(blurred, mode="diff", normalized=False) / 2).unbind(2)
+    dx, dy = _gradients(grey, bin_px)
     magnitude, angle = torch.hypot(dx, dy), torch.atan2(dy, dx) * (4 / math.pi) + 8
     lower = angle.long()
     upper_share = magnitude * (angle - lower)
-    votes = grey.new_zeros(len(grey), 8, *grey.shape[2:])
-    votes.scatter_(1, lower & 7, magnitude - upper_share).scatter_(1, (lower + 1) & 7, upper_share)
+    votes = grey.new_zeros(len(grey), *grey.shape[2:], 8)
+    for angles, shares in (lower, magnitude - upper_share), (lower + 1, upper_share):
+        votes.scatter_(3, angles[:, 0, ..., None] & 7, shares[:, 0, ..., None])
 
     rows, columns = (max(1, round(side / step_px)) for side in grey.shape[2:])
-    histograms = _into_bins(_into_bins(votes, columns, bin_px).mT, rows, bin_px)
-    histograms = histograms.view(-1, 8, columns, 4, rows, 4).permute(0, 4, 2, 5, 3, 1).flatten(3)
+    bands = _into_bins(votes.flatten(2), rows, bin_px).unflatten(2, (-1, 8))
+    histograms = _into_bins(bands.transpose(1, 2).flatten(2), columns, bin_px)
+    histograms = histograms.view(-1, columns, 4, rows, 4, 8).permute(0, 3, 1, 4, 2, 5).flatten(3)
     textured = histograms.sum(3, keepdim=True) >= MIN_CONTRAST * (4 * bin_px) ** 2
     clipped = F.normalize(histograms, dim=3).clamp_(max=0.2)
     scaled = F.normalize(clipped, p=1 if root else 2, dim=3)
@@ -134,7 +148,7 @@ class Sift(Extractor, kind="sift"):
         textured = (descriptors.amax(4) > 0).nonzero(as_tuple=True)
         words = images.new_zeros(*descriptors.shape[:4], self.neighbours, dtype=torch.int16)
         values = torch.zeros_like(words, dtype=torch.uint8)
-        nearest, weights = encode(descriptors[textured], self.codebook, self.neighbours)
+        nearest, weights = encode(descriptors[textured], self.codebook, self.neighbours, MIRROR)
         # Max pooling starts from zero, so negative weights never show.
         words[textured] = nearest.short()
         values[textured] = (weights.clamp(0, 1) * 255).round().byte()

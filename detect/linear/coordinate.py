@@ -36,7 +36,8 @@ def _solve_group(problems: Problems, epsilon: float, tolerance: float) -> Linear
     count, features = problems.rows.shape
     columns: Tensor | slice = slice(features)
     if isinstance(problems.rows, BlockRows):
-        features, columns = LANES * problems.rows.width, problems.rows.columns
+        # With the bias, each v is a whole number of blocks, so none straddles two cache lines.
+        features, columns = LANES * (problems.rows.width + 1) - 1, problems.rows.columns
     rows = _as_arrays(problems.rows)
     u = _mean_direction(rows, count, features)
     state = _start(problems, epsilon, rows, u)
@@ -103,7 +104,7 @@ def _start(problems: Problems, epsilon: float, rows: kernels.Rows, u: np.ndarray
         high=high,
         alpha=np.zeros_like(targets),
         active=low < high,
-        v=np.zeros((size, len(u)), np.float32),
+        v=torch.zeros(size, len(u)).numpy(),  # Torch aligns it.
         theta=np.full(size, theta),
         shift=np.zeros(size),
         margin=np.full(size, np.inf),

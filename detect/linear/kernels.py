@@ -2,14 +2,12 @@
 
 from typing import NamedTuple
 
-import numba
 import numpy as np
 from numba.extending import register_jitable
 
 from detect.linear.dual import row_gap
-from detect.linear.row_kernels import FASTMATH, Rows, add, dot, row, square
+from detect.linear.row_kernels import Rows, add, dot, kernel, row, square
 
-kernel = numba.njit(nogil=True, cache=True, fastmath=FASTMATH, error_model="numpy")
 register_jitable(row_gap)
 
 OVER_RELAXATION = 4 / 3  # any value below 2 still raises the dual at each step

@@ -9,6 +9,7 @@ Each function here returns the code to compile for the types of its arguments.
 from collections.abc import Callable
 from typing import Any
 
+import numba
 import numpy as np
 from numba import types
 from numba.extending import overload
@@ -17,6 +18,7 @@ from detect.lanes import add_product, floats, load, splat, store, total
 
 # All of fastmath but the promise that values are finite, which the caller checks afterwards.
 FASTMATH = {"reassoc", "contract", "nsz", "arcp"}
+kernel = numba.njit(nogil=True, cache=True, fastmath=FASTMATH, error_model="numpy")
 
 Rows = np.ndarray | tuple[np.ndarray, ...]
 """An (n, D) array, CSR as (starts, columns, values), the four arrays of `BlockRows`, or the
