@@ -16,7 +16,7 @@ from detect.arpool.transfer import Shapes
 from detect.boxes import enlarge
 from detect.features import FeatureMap, layouts
 from detect.features.maps import to_own_cells
-from detect.linear import Linear
+from detect.linear import Linear, fit_svr
 from detect.structures import Detections, Regions
 from detect.training.examples import Truth
 
@@ -158,21 +158,49 @@ def test_pooling_no_boxes(codes, device):
         assert len(pool(pooler, BOXES[:0].to(device), layouts.PYRAMID)) == 0
 
 
+def as_dense(rows):
+    if isinstance(rows, torch.Tensor):
+        return rows
+    dense = np.zeros((rows.shape[0], rows.width, 16), np.float32)
+    for row, (start, end) in enumerate(zip(rows.starts, rows.starts[1:])):
+        dense[row, rows.blocks[start:end]] = rows.values[start:end] * rows.scales[row]
+    return torch.from_numpy(dense).flatten(1)[:, rows.columns]
+
+
 @pytest.mark.parametrize("dense", [False, True])
-def test_stored_rows_are_the_kept_ones_up_to_the_limit(dense, codes, masks, device):
-    rows = CodePooling([codes.to(device)], WORDS)(
-        BOXES.expand(2, -1, 4).to(device), masks.to(device)
-    )
-    whole, store = torch.stack([own.to_dense() for own in rows]), RowStore(6)
+def test_stored_rows_are_the_kept_ones_up_to_the_limit(dense, codes, masks, device, monkeypatch):
+    monkeypatch.setattr("detect.arpool.sparse_blocks.FIRST_BLOCKS", 1)
+    pooling = CodePooling([codes.to(device)], WORDS)
+    inputs = BOXES.expand(2, -1, 4).to(device), masks.to(device)
+    whole, store = torch.stack([own.to_dense() for own in pooling(*inputs)]), RowStore(6)
     kept = torch.tensor([[1, 0, 1, 0, 0], [1, 1, 0, 1, 1]], device=device).bool()
     numbers = torch.arange(5.0, device=device).expand(2, 5)[..., None]
     for some in kept, kept & False, kept:
-        store.add(whole if dense else rows, numbers, some, 6)
+        store.add(whole if dense else pooling.training_rows(*inputs), numbers, some, 6)
     expected = [0, 2, 0, 2], [0, 1, 3, 4, 0, 1]
     for own, stored, values, wanted in zip(whole, *store.contents(), expected):
         assert values[: len(wanted), 0].tolist() == wanted
-        assert torch.equal(stored.to_dense()[: len(wanted)], own[wanted])
-        assert not stored.to_dense()[len(wanted) :].any()
+        torch.testing.assert_close(as_dense(stored)[: len(wanted)], own[wanted])
+        assert not as_dense(stored)[len(wanted) :].any()
+
+
+@pytest.mark.parametrize("parts", [1, 16, 23])
+def test_blocks_of_parts_score_and_train_like_dense_rows(parts, codes):
+    random = torch.Generator().manual_seed(parts)
+    masks = torch.rand(2, parts, 18, 18, generator=random) > 0.7
+    targets, weights = torch.rand(2, 10, generator=random), torch.rand(2, parts * WORDS)
+    maps, store = two_maps(codes), RowStore(10)
+    slow = np.array([[slow_max_pool(m, box, own) for m in maps for box in BOXES] for own in masks])
+    rows = CodePooling(maps, WORDS).training_rows(BOXES.repeat(2, 2, 1), masks)
+    np.testing.assert_allclose(
+        rows.scores(weights), (slow @ weights.numpy()[..., None])[..., 0], 1e-5
+    )
+    store.add(rows, targets[..., None], targets >= 0, 10)
+    fast, expected = (
+        fit_svr(some, targets, torch.ones(2, 10), 0.05, tolerance=1e-6)
+        for some in (store.contents()[0], torch.tensor(slow).float())
+    )
+    torch.testing.assert_close(fast.state_dict(), expected.state_dict(), atol=3e-3, rtol=0)
 
 
 def strips(edges, spans, height=40):

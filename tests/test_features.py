@@ -169,3 +169,20 @@ def test_sift_is_the_same_when_binned_in_pieces(monkeypatch):
     whole = dense_sift(grey, 6, 8)
     monkeypatch.setattr("detect.features.sift.POINTS_ON_CPU", 3)
     torch.testing.assert_close(dense_sift(grey, 6, 8), whole)
+
+
+@pytest.mark.parametrize(("pairs", "count"), [(3, 5), (16, 1), (75, 5)])
+def test_search_among_mirrored_words_finds_the_nearest(pairs, count):
+    vectors = F.normalize(noise(pairs + 101, 128) ** 4)
+    even, points = vectors[:pairs], torch.cat([vectors[1:], torch.eye(128)[:1], 0 * vectors[:1]])
+    words = torch.stack([even, even[:, sift.MIRROR]], 1).flatten(0, 1)
+    found, distances = nearest_words(points, words, count, sift.MIRROR), torch.cdist(points, words)
+    nearest = distances.topk(count, largest=False).values
+    torch.testing.assert_close(distances.gather(1, found) ** 2, nearest**2, atol=3e-4, rtol=0)
+    assert all(len(set(own)) == count for own in found.tolist())
+
+
+def test_plain_sift_is_rootsift_squared():
+    grey = noise(1, 1, 30, 41)
+    expected = F.normalize(dense_sift(grey, 6, 4) ** 2, dim=3)
+    torch.testing.assert_close(dense_sift(grey, 6, 4, root=False), expected)

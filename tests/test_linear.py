@@ -238,3 +238,26 @@ def test_linear_scores_rows_after_packing(layout, device):
     model = unpack(pack(Linear(weight, bias)), device)
     torch.testing.assert_close(model(layout(rows)).cpu(), F.linear(rows, weight, bias))
     assert model(layout(rows[:0])).shape == (0, 2)
+
+
+def test_svr_from_earlier_duals_reaches_the_same_optimum():
+    random = torch.Generator().manual_seed(0)
+    rows, targets = torch.rand(60, 9, generator=random), torch.rand(60, generator=random)
+    costs, duals = torch.ones(60, 2), torch.zeros(1, 2, 70, dtype=torch.float64)
+    fit_svr([rows[:40]], [targets[:40]], [costs[:40]], 0.05, duals=duals)
+    assert duals[0, :, :10].any()
+    costs[:10, 1] = 0
+    warm, cold = (
+        fit_svr([rows], [targets], [costs], 0.05, tolerance=1e-6, duals=d) for d in (duals, None)
+    )
+    torch.testing.assert_close(warm(rows), cold(rows), atol=5e-3, rtol=0)
+    assert not duals[0, 1, :10].any()
+
+
+@pytest.mark.parametrize(("penalty", "outputs"), [(2.0, 4), (1e-3, 4), (2.0, 35)])
+def test_sparse_ridge_and_scores_equal_dense_ones(penalty, outputs):
+    random = torch.Generator().manual_seed(0)
+    rows = (torch.rand(150, 200, generator=random) - 0.8).relu()
+    targets = torch.randn(150, outputs, generator=random) + 3
+    sparse, dense = (fit_ridge(x, targets, penalty) for x in (rows.to_sparse_csr(), rows))
+    torch.testing.assert_close(sparse(rows.to_sparse_csr()), dense(rows), atol=2e-3, rtol=0)

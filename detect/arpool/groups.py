@@ -6,6 +6,7 @@ import torch
 
 from detect.arpool.svr import SvrTask
 from detect.devices import profile
+from detect.lanes import LANES
 from detect.linear.blockwise import BLOCK_ROWS
 
 BYTES_ON_CPU = 2**31
@@ -15,8 +16,9 @@ def _row_bytes(task: SvrTask) -> int:
     """Measured on one row."""
     exemplars, scene = task.exemplars, task.data.scenes[task.images[0][0]]
     row = task.pooler([scene])(exemplars.boxes[None, :1], exemplars.layouts[:1])[0]
-    if row.is_sparse_csr:  # Blocks of bytes with their indices, if every word is there.
-        return 2 * row.shape[1]
+    if row.is_sparse_csr:  # A row holds a block of bytes for about half of the words.
+        parts = exemplars.layouts.shape[1]
+        return row.shape[1] // parts * 12 * math.ceil(parts / LANES)
     return row.nbytes + 4 * BLOCK_ROWS  # With its share of the solver's Gram matrices.
 
 

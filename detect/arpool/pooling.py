@@ -54,8 +54,8 @@ class Pooling:
         """(E, N) the scores of each exemplar's rows under its own model."""
         step = chunk_size(boxes.device, boxes.shape[1] * models.weight.shape[1], 2**22)
         groups = (slice(start, start + step) for start in range(0, len(boxes), step))
-        pool = self.training_rows
-        return torch.cat([score(pool(boxes[own], layouts[own]), models[own]) for own in groups])
+        rows = self.training_rows
+        return torch.cat([score(rows(boxes[own], layouts[own]), models[own]) for own in groups])
 
 
 class AveragePooling(Averaging, Pooling):
@@ -72,14 +72,18 @@ class CodePooling(Pooling):
 
             self.sorted = SortedCodes(maps, words)
 
+    @cached_property
+    def _on_host(self) -> list[FeatureMap]:
+        return [codes if codes.values.is_cpu else codes.to("cpu") for codes in self.maps]
+
     def __call__(self, boxes: Tensor, layouts: Tensor) -> Rows:
         frames = to_own_cells(enlarge(boxes, REACH), self.maps)
         if self.sorted:
             return self.sorted.rows(frames, layouts)
-        maps = [codes.to("cpu") for codes in self.maps]
 
         def rows(own: Tensor, layout: Tensor) -> Tensor:
-            return stack([max_pool(m, self.words, some, layout) for m, some in zip(maps, own)])
+            images = zip(self._on_host, own)
+            return stack([max_pool(codes, self.words, some, layout) for codes, some in images])
 
         sparse, dtype = (
             list(map(rows, frames.cpu(), layouts.cpu())),
@@ -99,8 +103,7 @@ class CodePooling(Pooling):
         frames = to_own_cells(enlarge(boxes, REACH), self.maps)
         if self.sorted:
             return self.sorted.scores(frames, layouts, models.weight) + models.bias[:, None]
-        maps = [codes.to("cpu") for codes in self.maps]
-        rows = CodeRows(maps, self.words, frames.cpu(), layouts.cpu())
+        rows = CodeRows(self._on_host, self.words, frames.cpu(), layouts.cpu())
         return rows.scores(models.weight.cpu()).to(boxes.device) + models.bias[:, None]
 
 

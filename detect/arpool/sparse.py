@@ -15,8 +15,8 @@ warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
 def cell_edges(frames: Tensor, cells: int, codes: FeatureMap) -> tuple[np.ndarray, np.ndarray]:
     """(..., cells + 1) the first column and row of a map centred in or after each layout cell."""
     lines = frames[..., :2, None].lerp(frames[..., 2:, None], torch.linspace(0, 1, cells + 1))
-    edges, (rows, columns, _) = (lines - 0.5).ceil().long().numpy(), codes.values.shape
-    return edges[..., 0, :].clip(0, columns), edges[..., 1, :].clip(0, rows)
+    edges, (rows, columns, _) = (lines - 0.5).ceil_().long(), codes.values.shape
+    return edges[..., 0, :].clamp(0, columns).numpy(), edges[..., 1, :].clamp(0, rows).numpy()
 
 
 @numba.njit(nogil=True, cache=True, fastmath=True)

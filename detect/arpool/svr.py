@@ -18,8 +18,9 @@ from detect.training.examples import TrainingSet
 from detect.training.stages import Stage
 
 HARD_SCORE = 0.3
-FIRST_TOLERANCE, TOLERANCE = 0.25, 0.04
-"""Relative duality gaps. The first SVRs only choose the hard negatives."""
+FIRST_TOLERANCE, TOLERANCE = 0.4, 0.15
+"""Relative duality gaps. The first SVRs only choose the hard negatives. The last are then about
+5% from the best weights, which move by 40% when a seventh of the images is left out."""
 
 
 def positive_images(
@@ -87,13 +88,15 @@ class _Trainer:
         for start in range(0, len(views), step):
             self._add_positives(store, views[start : start + step], samples[start : start + step])
 
-        first, limits = self._solve(store, validation=False), store.counts + negatives
+        duals = store.counts.new_zeros(len(store.counts), 2, store.capacity, dtype=torch.float64)
+        first, limits = self._solve(store, duals, validation=False), store.counts + negatives
         images = self.task.negative_images(self.label)
         for start in range(0, len(images), step):
             self._add_hard_negatives(store, images[start : start + step], first, limits)
             if (store.counts == limits).all():
                 break
-        return self._solve(store, validation=True)
+        duals[:, 1] = duals[:, 0]
+        return self._solve(store, duals, validation=True)
 
     def _samples(self, index: int, mirrored: bool) -> Samples:
         """The matches in an image that shows the class or, mirrored, the better half of them."""
@@ -152,11 +155,11 @@ class _Trainer:
         seen = send([index not in self.data.held_out for index in images], ious.device)
         return torch.stack([ious, weights, weights * seen[:, None]], 3).flatten(1, 2)
 
-    def _solve(self, store: RowStore, validation: bool) -> Linear:
+    def _solve(self, store: RowStore, duals: Tensor, validation: bool) -> Linear:
         rows, values = store.contents()
         ious, costs = (
             [own[:, 0] for own in values],
             [self.task.C * own[:, 1 : 2 + validation] for own in values],
         )
         tolerance = TOLERANCE if validation else FIRST_TOLERANCE
-        return fit_svr(rows, ious, costs, self.task.epsilon, tolerance=tolerance)
+        return fit_svr(rows, ious, costs, self.task.epsilon, tolerance=tolerance, duals=duals)

@@ -41,7 +41,8 @@ def _solve_group(problems: Problems, epsilon: float, tolerance: float) -> Linear
     rows = _as_arrays(problems.rows)
     u = _mean_direction(rows, count, features)
     state = _start(problems, epsilon, rows, u)
-    unsolved, goals = np.ones(len(state.v), bool), np.full(len(state.v), FIRST_GOAL)
+    first_goal = max(FIRST_GOAL, 0.8 * tolerance)
+    unsolved, goals = np.ones(len(state.v), bool), np.full(len(state.v), first_goal)
     for seed in range(1, MAX_ROUNDS + 1):
         kernels.descend(rows, state, unsolved, goals, seed)
         gaps = kernels.sweep(rows, state, np.arange(count), unsolved, False) + state.shift**2 / 2
@@ -54,6 +55,7 @@ def _solve_group(problems: Problems, epsilon: float, tolerance: float) -> Linear
         goals[unsolved] = np.maximum(0.8 * tolerance, 0.02 * relative)
     else:
         warn_unsolved(tolerance)
+    problems.alpha.copy_(torch.from_numpy(state.alpha))
     w = torch.from_numpy((state.v + state.shift[:, None] * u).astype(np.float32))
     return Linear(w[:, columns], w[:, -1])
 
@@ -87,13 +89,14 @@ def _mean_direction(rows: kernels.Rows, count: int, features: int) -> np.ndarray
 
 
 def _start(problems: Problems, epsilon: float, rows: kernels.Rows, u: np.ndarray) -> kernels.State:
-    targets, low, high = (
+    targets, low, high, alpha = (
         np.ascontiguousarray(field.cpu().numpy())
-        for field in (problems.targets, problems.low, problems.high)
+        for field in (problems.targets, problems.low, problems.high, problems.alpha)
     )
     size, count = targets.shape
     along, squares = np.empty(count), np.empty(count)
-    kernels.measure_rows(rows, u, along, squares)
+    alpha, v = alpha.clip(low, high), torch.zeros(size, len(u)).numpy()  # Torch aligns it.
+    kernels.measure_rows(rows, u, alpha, along, squares, v)
     theta = first_theta(along, squares, STIFFNESS)
     return kernels.State(
         epsilon=epsilon,
@@ -102,9 +105,9 @@ def _start(problems: Problems, epsilon: float, rows: kernels.Rows, u: np.ndarray
         targets=targets,
         low=low,
         high=high,
-        alpha=np.zeros_like(targets),
+        alpha=alpha,
         active=low < high,
-        v=torch.zeros(size, len(u)).numpy(),  # Torch aligns it.
+        v=v,
         theta=np.full(size, theta),
         shift=np.zeros(size),
         margin=np.full(size, np.inf),

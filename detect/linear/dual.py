@@ -35,16 +35,18 @@ class Problems:
     targets: Tensor  # ([G,] K, n) float64, like low and high
     low: Tensor
     high: Tensor
+    alpha: Tensor  # where the CPU solver starts, and leaves its solution
 
     def unbatched(self) -> list[Self]:
         if not isinstance(self.rows, Tensor) or self.rows.ndim == 2:
             return [self]
-        return [type(self)(*one) for one in zip(self.rows, self.targets, self.low, self.high)]
+        return [type(self)(*one) for one in zip(*vars(self).values())]
 
     def split(self, parts: int) -> list[Self]:
         """At most `parts` groups of nearly equal size, in order."""
         parts = max(1, min(parts, len(self.targets)))
-        fields = (field.tensor_split(parts) for field in (self.targets, self.low, self.high))
+        whole = self.targets, self.low, self.high, self.alpha
+        fields = (field.tensor_split(parts) for field in whole)
         return [type(self)(self.rows, *group) for group in zip(*fields)]
 
 

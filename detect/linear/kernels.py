@@ -40,11 +40,22 @@ def add_rows(rows: Rows, chosen: np.ndarray, vector: np.ndarray) -> None:
 
 
 @kernel
-def measure_rows(rows: Rows, u: np.ndarray, along: np.ndarray, squares: np.ndarray) -> None:
-    """Fill (n,) `along` with u·xᵢ and `squares` with ‖xᵢ‖²."""
+def measure_rows(
+    rows: Rows,
+    u: np.ndarray,
+    alpha: np.ndarray,
+    along: np.ndarray,
+    squares: np.ndarray,
+    v: np.ndarray,
+) -> None:
+    """Fill (n,) `along` with u·xᵢ and `squares` with ‖xᵢ‖², and add Σᵢ αᵢxᵢ to each v."""
     for i in range(len(along)):
         x = row(rows, i)
         along[i], squares[i] = np.float64(dot(x, u)) + u[-1], square(x) + 1.0
+        for k in range(len(v)):
+            if alpha[k, i]:
+                add(x, np.float32(alpha[k, i]), v[k])
+                v[k, -1] += np.float32(alpha[k, i])
 
 
 @kernel

@@ -32,7 +32,8 @@ def fit_svm(
     if ((labels.abs() != 1) & (costs != 0)).any():
         raise ValueError("labels must be +1 or -1")
     labels, costs = labels.T.double(), _checked(costs.T)
-    problems = Problems(rows, labels, -costs * (labels < 0), costs * (labels > 0))
+    box = -costs * (labels < 0), costs * (labels > 0)
+    problems = Problems(rows, labels, *box, torch.zeros_like(costs))
     return _solve([problems], 0.0, tolerance)
 
 
@@ -44,6 +45,7 @@ def fit_svr(
     epsilon: float,
     *,
     tolerance: float = 1e-3,
+    duals: Tensor | None = None,
 ) -> Linear:
     """Minimise ½(‖w‖² + b²) + Σᵢ Cᵢ [|yᵢ − w·xᵢ − b| − ε]₊ for K problems, each on its own rows.
 
@@ -57,6 +59,8 @@ def fit_svr(
             each matrix gives J models in turn.
         epsilon: the error that costs nothing.
         tolerance: as in `fit_svm`.
+        duals: (K, at least J, at least n) float64. A CPU starts from these dual values and
+            overwrites them, so that solving again with some more rows is quick.
     """
     if not len(rows) == len(targets) == len(costs) > 0:
         counts = len(rows), len(targets), len(costs)
@@ -69,12 +73,16 @@ def fit_svr(
     if isinstance(rows, Tensor):
         batches = [(rows, torch.stack(list(targets)), torch.stack(list(costs)))]
     groups = []
-    for x, y, cost in batches:
+    for number, (x, y, cost) in enumerate(batches):
         cost = cost if cost.ndim > y.ndim else cost[..., None]
         y = y[..., None].expand(*y.shape, cost.shape[-1])
         check_rows(x, targets=y, costs=cost)
         high = _checked(cost.mT)
-        groups.append(Problems(x, y.mT.double(), -high, high))
+        alpha = torch.zeros_like(high)
+        if duals is not None:
+            own = duals if isinstance(rows, Tensor) else duals[number]
+            alpha = own[..., : high.shape[-2], : high.shape[-1]]
+        groups.append(Problems(x, y.mT.double(), -high, high, alpha))
     return _solve(groups, float(epsilon), tolerance)
 
 
