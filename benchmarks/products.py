@@ -14,6 +14,7 @@ from torch.utils.benchmark import Timer
 
 from detect.devices import profile
 from detect.features.llc import nearest_words
+from detect.features.sift import MIRROR
 from detect.midlevel.kernels import respond
 from detect.runs.process import reuse_freed_memory
 
@@ -42,8 +43,10 @@ def rows() -> Iterator[list[str]]:
     windows, elements = (unit_rows(n, 256).to(profile(DEVICE).fast_dtype) for n in (35_000, count))
     yield compare("Element responses", partial(respond, windows, elements), windows, elements)
     points = unit_rows(10_000, 128)
-    for words in (unit_rows(4096, 128), unit_rows(8192, 128)):
-        yield compare("Codebook search", partial(nearest_words, points, words, 5), points, words)
+    for even in (unit_rows(2048, 128), unit_rows(4096, 128)):
+        words = torch.stack([even, even[:, MIRROR]], 1).flatten(0, 1)
+        search = partial(nearest_words, points, words, 5, MIRROR)
+        yield compare("Codebook search", search, points, words)
 
 
 if __name__ == "__main__":

@@ -108,8 +108,8 @@ def final_problem(*settings: str) -> Problem:
     *batch, epsilon = svr.call_args.args
     rows, targets, costs = (values[: None if CUDA else 1] for values in batch)
     solve = partial(fit_svr, rows, targets, [own[:, 0] for own in costs], epsilon)
-    first = rows[0].cpu().float()
-    if CUDA and first.count_nonzero() < first.numel() / 2:
+    first = rows[0].to_dense().cpu().float()
+    if first.count_nonzero() < first.numel() / 2:
         first = first.to_sparse_csr()
     return Problem(first, targets[0][:, None].cpu(), costs[0][:, :1].cpu(), epsilon, solve)
 

@@ -7,11 +7,13 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core.cgutils import get_or_insert_function
-from numba.extending import intrinsic, models, register_model
+from numba.extending import models, register_model
 
 LANES = 16
+
+intrinsic: Any = extending.intrinsic  # Callers leave out the first argument, unknown to mypy.
 
 Typed = tuple[Any, Callable[..., Any]] | None
 """An intrinsic's signature and code generator, or None for arguments that it does not take."""

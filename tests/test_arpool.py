@@ -158,15 +158,6 @@ def test_pooling_no_boxes(codes, device):
         assert len(pool(pooler, BOXES[:0].to(device), layouts.PYRAMID)) == 0
 
 
-def as_dense(rows):
-    if isinstance(rows, torch.Tensor):
-        return rows
-    dense = np.zeros((rows.shape[0], rows.width, 16), np.float32)
-    for row, (start, end) in enumerate(zip(rows.starts, rows.starts[1:])):
-        dense[row, rows.blocks[start:end]] = rows.values[start:end] * rows.scales[row]
-    return torch.from_numpy(dense).flatten(1)[:, rows.columns]
-
-
 @pytest.mark.parametrize("dense", [False, True])
 def test_stored_rows_are_the_kept_ones_up_to_the_limit(dense, codes, masks, device, monkeypatch):
     monkeypatch.setattr("detect.arpool.sparse_blocks.FIRST_BLOCKS", 1)
@@ -180,8 +171,8 @@ def test_stored_rows_are_the_kept_ones_up_to_the_limit(dense, codes, masks, devi
     expected = [0, 2, 0, 2], [0, 1, 3, 4, 0, 1]
     for own, stored, values, wanted in zip(whole, *store.contents(), expected):
         assert values[: len(wanted), 0].tolist() == wanted
-        torch.testing.assert_close(as_dense(stored)[: len(wanted)], own[wanted])
-        assert not as_dense(stored)[len(wanted) :].any()
+        torch.testing.assert_close(stored.to_dense()[: len(wanted)], own[wanted])
+        assert not stored.to_dense()[len(wanted) :].any()
 
 
 @pytest.mark.parametrize("parts", [1, 16, 23])

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from detect.features import Hog, Sift
 from detect.features.hog import BYTE_SCALE, MIRROR, hog
 from detect.features.llc import encode, kmeans, nearest_words
+from detect.features.sift import MIRROR as SIFT_MIRROR
 from detect.features.sift import dense_sift
 
 
@@ -175,8 +176,8 @@ def test_sift_is_the_same_when_binned_in_pieces(monkeypatch):
 def test_search_among_mirrored_words_finds_the_nearest(pairs, count):
     vectors = F.normalize(noise(pairs + 101, 128) ** 4)
     even, points = vectors[:pairs], torch.cat([vectors[1:], torch.eye(128)[:1], 0 * vectors[:1]])
-    words = torch.stack([even, even[:, sift.MIRROR]], 1).flatten(0, 1)
-    found, distances = nearest_words(points, words, count, sift.MIRROR), torch.cdist(points, words)
+    words = torch.stack([even, even[:, SIFT_MIRROR]], 1).flatten(0, 1)
+    found, distances = nearest_words(points, words, count, SIFT_MIRROR), torch.cdist(points, words)
     nearest = distances.topk(count, largest=False).values
     torch.testing.assert_close(distances.gather(1, found) ** 2, nearest**2, atol=3e-4, rtol=0)
     assert all(len(set(own)) == count for own in found.tolist())

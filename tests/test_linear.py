@@ -257,7 +257,7 @@ def test_svr_from_earlier_duals_reaches_the_same_optimum():
 @pytest.mark.parametrize(("penalty", "outputs"), [(2.0, 4), (1e-3, 4), (2.0, 35)])
 def test_sparse_ridge_and_scores_equal_dense_ones(penalty, outputs):
     random = torch.Generator().manual_seed(0)
-    rows = (torch.rand(150, 200, generator=random) - 0.8).relu()
-    targets = torch.randn(150, outputs, generator=random) + 3
+    rows = (torch.rand(300, 400, generator=random) - 0.8).relu()
+    targets = torch.randn(300, outputs, generator=random) + 3
     sparse, dense = (fit_ridge(x, targets, penalty) for x in (rows.to_sparse_csr(), rows))
     torch.testing.assert_close(sparse(rows.to_sparse_csr()), dense(rows), atol=2e-3, rtol=0)

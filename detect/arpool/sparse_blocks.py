@@ -53,7 +53,7 @@ def _pool(
 
 
 @kernel
-def _gather(highest: np.ndarray, blocks: np.ndarray, values: np.ndarray) -> int:
+def _gather(highest: np.ndarray, blocks: np.ndarray, values: np.ndarray) -> np.uint64:
     """Move the blocks that are not empty to the start of `values`, and count them."""
     count, empty = np.uint64(0), splat(np.uint8(0))
     for block in range(highest.size // LANES):
@@ -62,7 +62,7 @@ def _gather(highest: np.ndarray, blocks: np.ndarray, values: np.ndarray) -> int:
         store(values, count, found)
         blocks[count] = block
         count += np.uint64(differ(found, empty))
-    return np.int64(count)
+    return count
 
 
 @kernel
@@ -80,7 +80,7 @@ def _write_rows(
     for box in range(len(xs)):
         _pool(codes, xs[box], ys[box], masks, highest)
         first = starts[box]
-        starts[box + 1] = first + _gather(highest, blocks[first:], values[first:])
+        starts[box + 1] = first + np.int64(_gather(highest, blocks[first:], values[first:]))
         scales[box] = _scale(square((blocks, values[first : starts[box + 1]], np.float32(1))))
 
 
@@ -107,7 +107,7 @@ def _score_rows(
     zero, empty = splat(np.float32(0)), splat(np.uint8(0))
     for own in range(len(scores)):
         _interleave(weights[own], model)
-        for box in range(scores.shape[1]):
+        for box in range(xs.shape[1]):
             _pool(codes, xs[own, box], ys[own, box], masks[own], highest)
             score = other_score = energy = other = zero
             for block in range(highest.size // LANES):

@@ -6,11 +6,13 @@ the product of two vectors' sums and A that of their differences, x·w is (S + A
 multiplies twice as fast as floats. Words whose distances agree to about 1e-4 may swap.
 """
 
+from typing import Any
+
 import numba
 import numpy as np
 import torch
 import torch.nn.functional as F
-from numba.cpython.unsafe.numbers import trailing_zeros
+from numba.cpython.unsafe import numbers
 from torch import Tensor
 
 from detect.lanes import LANES, above, add_pair_products, load, minus, plus, splat, store
@@ -22,6 +24,7 @@ TILE = 48
 """Points that stay in the fastest cache while the words pass by. A multiple of three."""
 
 kernel = numba.njit(nogil=True, cache=True)
+trailing_zeros: Any = numbers.trailing_zeros
 
 
 @kernel

@@ -9,6 +9,8 @@ from detect.linear.model import Linear
 from detect.linear.rows import blocks, check_rows, combine, gram, mean_row
 from detect.linear.sparse import times, weighted_sums
 
+MOST_DIRECT = 256
+"""Sparse systems up to this size are solved in closed form too."""
 MOST_STEPS, TOLERANCE = 60, 1e-4
 """Of conjugate gradients. The tolerance is on the residual, relative to the first."""
 
@@ -29,8 +31,8 @@ def fit_ridge(rows: Tensor, targets: Tensor, penalty: float) -> Linear:
         raise ValueError(f"penalty must be above zero; got {penalty}")
     count, features = rows.shape
     targets = targets.float()
-    sparse = rows.is_sparse_csr and rows.is_cpu and count and targets.shape[1] <= LANES
-    if sparse and (solved := _iterate(rows, targets, penalty)):
+    iterate = rows.is_sparse_csr and rows.is_cpu and min(count, features) > MOST_DIRECT
+    if iterate and targets.shape[1] <= LANES and (solved := _iterate(rows, targets, penalty)):
         return solved
     centre, mean_target = mean_row(rows), mean_row(targets)
     centred = targets - mean_target

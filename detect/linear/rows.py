@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from detect.devices import chunk_size, profile
+from detect.lanes import LANES
 
 BLOCK_ROWS = 1024
 BLOCK_VALUES = 2**25
@@ -63,6 +64,12 @@ class BlockRows:
     @property
     def device(self) -> torch.device:
         return self.columns.device
+
+    def to_dense(self) -> Tensor:
+        dense = np.zeros((len(self.scales), self.width, LANES), np.float32)
+        for row, (start, end) in enumerate(zip(self.starts, self.starts[1:])):
+            dense[row, self.blocks[start:end]] = self.values[start:end] * self.scales[row]
+        return torch.from_numpy(dense).flatten(1)[:, self.columns]
 
 
 AnyRows = Tensor | ByteRows | BlockRows
