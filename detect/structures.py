@@ -168,11 +168,11 @@ class Detections(Table):
     proposals: Tensor | None = None
     """(N, 4) the boxes that the head scored. Box regression and voting may have moved them."""
     exemplars: Tensor | None = None
-    """(N,) int64, `arpool` only: the exemplar that explains each detection."""
+    """(N,) int64, `arpool` only: the exemplar whose shape each detection inherits."""
     masks: Tensor | None = None
-    """(N, S, S) bool, `arpool` only: the transferred object mask, to stretch over the box."""
+    """(N, S, S) bool, from `arpool` or a backbone: the object's mask, to stretch over the box."""
     keypoints: Tensor | None = None
-    """(N, K, 3), `arpool` only: transferred x, y and visibility, which is 0 where there is none."""
+    """(N, K, 3), likewise: x, y and visibility, which is 0 where there is none."""
     adjustments: Tensor | None = None
     """(N,) the part of each score that came from the boxes around it, in suppression."""
     earlier: Tensor | None = None

@@ -209,6 +209,7 @@ def test_training_on_a_backbone(settings, image, files, tmp_path, cache_dir):
         f"cache_dir={cache_dir}",
     )
     assert scores(tmp_path)["voc07_map"] > 60
+    assert scores(tmp_path)["mask_iou"] > scores(tmp_path)["mask_iou_baseline"] + 5
     assert (tmp_path / "model.ckpt").stat().st_size < 10e6
     model = detect.load(tmp_path / "model.ckpt")
     found = model.detect(image, -math.inf)[0]

@@ -54,6 +54,7 @@ CHANGES = {
 }  # fmt: skip
 ELSEWHERE = {"matching", "matching_words", "crowds", "features", "proposals", "pooler"}
 ELSEWHERE |= {"prefer_labelled", "matching_root"}  # test_arpool_paper.py
+ELSEWHERE |= {"dense_transfer"}  # test_dense_transfer.py
 
 
 @pytest.fixture(autouse=True)

@@ -29,3 +29,4 @@ method:
   blend: 0.25  # average the boxes that score about this close to a detection; 0 is off
   support: 0.25  # raise a score by the boxes that agree with it; 0 is off
   nesting: 0.75  # lower the score of a box inside or around a better one; 0 is off
+  dense_transfer: true  # cut masks and match keypoints on the feature map

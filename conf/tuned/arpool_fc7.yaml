@@ -1,3 +1,6 @@
 # @package _global_
 defaults:
   - /pooler/fc7_boxes
+
+method:
+  dense_transfer: false

@@ -3,6 +3,7 @@ defaults:
   - /pooler/codes
 
 method:
+  dense_transfer: false
   near_misses: 0
   finalists: 20
   blend: 0.1

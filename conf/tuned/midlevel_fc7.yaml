@@ -1,3 +1,6 @@
 # @package _global_
 features:
   dense: true
+
+method:
+  dense_transfer: false

@@ -3,6 +3,7 @@ defaults:
   - /pooler/maxima
 
 method:
+  dense_transfer: false
   window_cells: 6
   positive_iou: 0.75
   negative_iou: 0.3

@@ -6,7 +6,6 @@ from PIL import Image
 from torch import Tensor
 
 from detect.arpool.exemplars import Exemplars
-from detect.arpool.parts import MASK_CELLS
 from detect.arpool.pictures import exemplar_canvas, outline_parts, over_the_box
 from detect.arpool.pooling import Pooler
 from detect.drawing.gallery import PANEL_PX, Figure
@@ -21,6 +20,7 @@ from detect.model.explanation import (
     headline,
     scored_boxes,
 )
+from detect.model.masks import MASK_CELLS
 from detect.scenes import Scene
 from detect.structures import Detections
 

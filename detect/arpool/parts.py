@@ -7,9 +7,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from detect.devices import chunk_size
+from detect.model.masks import MASK_CELLS
 from detect.structures import Regions
 
-MASK_CELLS = 48
 SMALLEST_PART_PX = 100
 SLACK_PX = 2
 """A region may pass the true box by this much, since neither is exact to the pixel."""

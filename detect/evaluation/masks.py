@@ -17,17 +17,21 @@ _FILLED = torch.ones(1, 1, dtype=torch.bool)
 
 def stretch_mask(mask: Tensor, box: Sequence[float], size: tuple[int, int]) -> np.ndarray:
     """Stretch an (S, S) mask bilinearly over a box, as an (H, W) bool mask of the image."""
-    x1, y1, x2, y2 = box
-    rows, row_weights = _samples(y1, y2, size[0], mask.shape[0])
-    columns, column_weights = _samples(x1, x2, size[1], mask.shape[1])
-    stretched = np.zeros(size, bool, order="F")  # The order that pycocotools encodes.
-    stretched[rows, columns] = row_weights @ mask.cpu().numpy() @ column_weights.T >= 0.5
+    rows, columns, inside = _stretched_over_box(mask, box, size)
+    stretched = np.zeros(size, bool)
+    stretched[rows, columns] = inside
     return stretched
 
 
 def encode_mask(mask: Tensor, box: Sequence[float], size: tuple[int, int]) -> Rle:
-    """The stretched mask in COCO's run-length form, ready for JSON."""
-    encoded = rle.encode(stretch_mask(mask, box, size).view(np.uint8))
+    """The stretched mask in COCO's run-length form, ready for JSON. Only its box is visited."""
+    rows, columns, inside = _stretched_over_box(mask, box, size)
+    x, y = np.diff(inside.T, prepend=False, append=False).nonzero()
+    # Runs go down the columns. One that ends where the next starts is not an end.
+    changes, times = np.unique((x + columns.start) * size[0] + y + rows.start, return_counts=True)
+    changes = changes[(times == 1) & (changes < math.prod(size))]
+    runs = np.diff(changes, prepend=0, append=math.prod(size)).tolist()
+    encoded = rle.frPyObjects({"size": list(size), "counts": runs}, *size)
     return {"size": list(size), "counts": encoded["counts"].decode("ascii")}
 
 
@@ -52,6 +56,16 @@ def mask_metrics(
         "mask_iou_baseline": percent(filled),
         "mask_objects": len(ious),
     }
+
+
+def _stretched_over_box(
+    mask: Tensor, box: Sequence[float], size: tuple[int, int]
+) -> tuple[slice, slice, np.ndarray]:
+    """The rows and columns of the image that a box holds, and the mask on them."""
+    x1, y1, x2, y2 = box
+    rows, row_weights = _samples(y1, y2, size[0], mask.shape[0])
+    columns, column_weights = _samples(x1, x2, size[1], mask.shape[1])
+    return rows, columns, row_weights @ mask.cpu().numpy() @ column_weights.T >= 0.5
 
 
 def _samples(low: float, high: float, pixels: int, cells: int) -> tuple[slice, np.ndarray]:

@@ -56,7 +56,7 @@ class Export:
         names = [] if formats is None else names
         for name in names:
             check_choice("export", name, FORMATS)
-        transfers = detector.head.transfers
+        transfers = detector.head.transfers or detector.dense is not None
         keypoints = detector.keypoint_names if transfers else {}
         settings = detector.category_ids, keypoints, transfers and detector.learned_masks
         self.formats, self.folder = {name: FORMATS[name](*settings) for name in names}, folder

@@ -11,6 +11,7 @@ from torch import Tensor
 from torchvision.ops import clip_boxes_to_image
 
 from detect.model.calibration import Calibration, Confidence
+from detect.model.dense import DenseTransfer
 from detect.model.exclusion import Exclusion
 from detect.model.explanation import Explanation
 from detect.model.frontend import Frontend
@@ -59,6 +60,8 @@ class Detector(Part, kind="detector"):
     """What explanations cite. A model of format 1 has none."""
     learned_masks: bool = False
     """Whether any training object had a mask. If not, transferred masks are only guesses."""
+    dense: DenseTransfer | None = None
+    """Masks and keypoints, on a backbone. A model of format 1 has none."""
 
     def forward(self, scene: Scene) -> tuple[Detections, Detections | None]:
         """The detections, best first, and the head's candidates if it found them by matching.
@@ -73,8 +76,10 @@ class Detector(Part, kind="detector"):
         for refiner in self.refiners:
             found = refiner(found, scorer)
         found = scorer.annotate(self.suppression(found, scene.size))
-        found = self.calibration(_in_photo(found, scene))
-        return found, _in_photo(candidates, scene) if self.head.matches else None
+        found = self.calibration(found)
+        if self.dense is not None:
+            found = self.dense(found, scene, self.calibration.confident(found))
+        return _in_photo(found, scene), _in_photo(candidates, scene) if self.head.matches else None
 
     def selector(
         self, threshold: float | None = None, confidence: Confidence = None

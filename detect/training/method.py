@@ -21,6 +21,7 @@ from detect.model.refiners import Refiner
 from detect.model.suppression import Suppression
 from detect.proposals import Proposer
 from detect.structures import Dataset, Sample
+from detect.training.dense import fit_dense_transfer
 from detect.training.examples import TrainingSet, can_train, trainable
 from detect.training.labelled import remember_objects
 from detect.training.passes import Scenes, photo
@@ -80,6 +81,7 @@ class Method:
     blend: float
     support: float
     nesting: float
+    dense_transfer: bool
 
     def check(self, needs: str, choices: str) -> None:
         """Check the shared settings, and that the features provide what the pooler `needs`."""
@@ -90,6 +92,12 @@ class Method:
             )
         check_flag("method.box_regression", self.box_regression)
         check_flag("method.rescore", self.rescore)
+        check_flag("method.dense_transfer", self.dense_transfer)
+        if self.dense_transfer and "map" not in self.features.provides:
+            raise InputError(
+                f"features={self.features.kind} has no dense map to cut masks from; "
+                "set method.dense_transfer=false"
+            )
         check_number("method.box_penalty", self.box_penalty, 1e-6, 1e6)
         check_number("method.nms_iou", self.nms_iou, 0, 1)
         for name in ("blend", "support", "nesting"):
@@ -179,4 +187,7 @@ class Method:
             exclusion=Exclusion.fit(dataset),
             learned_masks=any(mask for image in dataset for mask in image.masks),
         ).to(data.device)
-        return detector, replace(detector, head=learned.validation_head).to(data.device)
+        twin = replace(detector, head=learned.validation_head).to(data.device)
+        if self.dense_transfer:  # Not for the twin, since it holds keypoints of held-out objects.
+            detector = replace(detector, dense=run.once("masks", fit_dense_transfer, data))
+        return detector.to(data.device), twin

@@ -32,6 +32,8 @@ MOST_WEAK_DETECTIONS = 100
 """A detection under its class's threshold counts only among so many best of its image.
 
 A tiled image may hold many more objects, so there the confident ones are not counted."""
+MOST_MASKED_IMAGES = 500
+"""Masks fill memory, so later images keep them only where there are labelled ones to score."""
 
 
 def photo(image: Sample) -> Photo:
@@ -170,6 +172,8 @@ def find_all(
     detections, on_objects = [], []
     for image, own in zip(images, tiled):
         found, candidates = next(results[own])
+        if not any(image.masks) and len(detections) >= MOST_MASKED_IMAGES:
+            found = replace(found, masks=None)
         detections.append(found[torch.arange(len(found))])  # A view would keep the candidates.
         if candidates is not None:
             on_objects.append(candidates[(box_iou(candidates.boxes, image.boxes) >= 0.5).any(1)])

@@ -26,5 +26,6 @@ method:
   blend: 0.0
   support: 0.0
   nesting: 0.0
+  dense_transfer: false
   C: 1.0
   epsilon: 0.1

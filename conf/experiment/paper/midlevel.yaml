@@ -25,3 +25,4 @@ method:
   blend: 0.0
   support: 0.0
   nesting: 0.0
+  dense_transfer: false
