@@ -169,7 +169,8 @@ def find_all(
         picture = to_pil(load_image(image.source, image.exif))
         return detector.explain(scenes[places[index]], picture, one)
 
-    detections, on_objects = [], []
+    detections: list[Detections] = []
+    on_objects = []
     for image, own in zip(images, tiled):
         found, candidates = next(results[own])
         if not any(image.masks) and len(detections) >= MOST_MASKED_IMAGES:
