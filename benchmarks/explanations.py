@@ -24,11 +24,14 @@ CLASSES = ["bicycle", "car", "cat", "horse", "tvmonitor"]
 TRAINING_IMAGES, BLANKED_DETECTIONS, TILES = 150, 12, 10
 
 
-def peak_is_on_mask(why, mask) -> bool:
+def peak_on_mask(why, mask) -> list[bool]:
+    """Whether the centre of the strongest cell is on the mask, and whether any of it is."""
     rows, columns = why.cells.contributions.shape
     row, column = divmod(int(why.cells.contributions.argmax()), columns)
-    x, y = place(torch.tensor([(column + 0.5) / columns, (row + 0.5) / rows]), why.cells.box)
-    return bool(rle.decode(mask)[int(y), int(x)])
+    cell = torch.tensor([column, row, column + 1, row + 1]) / torch.tensor([columns, rows] * 2)
+    x1, y1, x2, y2 = place(cell, why.cells.box).round().long().tolist()
+    covered = rle.decode(mask)[y1:y2, x1:x2]
+    return [bool(covered[(y2 - y1) // 2, (x2 - x1) // 2]), bool(covered.any())]
 
 
 def blanking_losses(model, one, why, random) -> list[float]:
@@ -79,10 +82,11 @@ def main(root: str, *settings: str) -> None:
             target, one = mistakes.matches.targets[row], mistakes.detection(row)
             if mask := masked[objects.images[target]].masks[objects.rows[target]]:
                 (why,) = one.explain()
-                peaks.append(peak_is_on_mask(why, mask))
+                peaks.append(peak_on_mask(why, mask))
                 if name == "test" and len(losses) < BLANKED_DETECTIONS:
                     losses.append(blanking_losses(model, one, why, random))
-    print(f"The peak is on the mask for {sum(peaks)} of {len(peaks)} correct detections")
+    centred, touching = torch.tensor(peaks).sum(0)
+    print(f"Of {len(peaks)} peaks, {centred} are centred on the mask and {touching} touch it")
     top, chance = torch.tensor(losses).mean(0)
     print(f"Blanking the top fifth costs {top:.3f}, and a random fifth {chance:.3f}")
 

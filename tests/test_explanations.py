@@ -25,7 +25,9 @@ def test_a_cell_contributes_what_the_score_loses_without_it(box, device):
     level = FeatureMap(torch.randn(6, 8, 5, generator=random).to(device), (0, 0, 80, 60))
     layouts = (torch.rand(2, 3, 18, 18, generator=random) > 0.6).to(device)
     weights = torch.randn(2, 15, generator=random).to(device)
-    cells = cell_contributions(level, box, layouts, weights).values[..., 0]
+    terms = cell_contributions(level, box, layouts, weights).values
+    assert (terms[..., 1].abs().max() > 1e-3) == (box.min() < 0)  # For what is beyond the image.
+    cells = terms.sum(2)
 
     def sums(values):
         return Averaging([replace(level, values=values)]).sums(box.expand(2, 1, 4), layouts)[

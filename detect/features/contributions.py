@@ -18,10 +18,13 @@ def _overlaps(start: Tensor, end: Tensor, cells: int) -> Tensor:
 def cell_contributions(
     level: FeatureMap, box: Tensor, layouts: Tensor, weights: Tensor
 ) -> FeatureMap:
-    """What each cell adds to the summed scores of E models, as a map with one channel.
+    """What each cell adds to the summed scores of E models, as a map with two channels.
 
     A part's feature is b Σ a_i v_i, where a_i is the area of cell i under the part and b is the
     factor from `balance`. So with the part's weights w, the cell adds b a_i ⟨w, v_i⟩.
+
+    A part that the image's border cuts is averaged as if the rest of it were like what shows. The
+    second channel is the share that stands in for that rest, and the first is the cell's own.
 
     Args:
         box: (4,) in pixels.
@@ -34,6 +37,9 @@ def cell_contributions(
     values = level.values[covered].float()
     areas = (down[:, down.any(0)].T @ layouts.float() @ across[:, across.any(0)]).flatten(2)
     products = weights.float().unflatten(1, (layouts.shape[1], -1)) @ values.T
-    contributions = values.new_zeros(rows, columns, 1)
-    contributions[covered, 0] = (balance(areas @ values) * areas * products).sum((0, 1))
+    terms = balance(areas @ values) * areas * products
+    full_areas = layouts.sum((2, 3))[..., None] * (x2 - x1) * (y2 - y1) / CELLS**2
+    own = terms * areas.sum(2, keepdim=True) / full_areas.clamp(min=1e-9)
+    contributions = values.new_zeros(rows, columns, 2)
+    contributions[covered] = torch.stack([own, terms - own], 3).sum((0, 1))
     return FeatureMap(contributions, level.extent)

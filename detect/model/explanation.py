@@ -45,15 +45,16 @@ class CellMap:
     contributions: Tensor
     """(H, W) what each cell of the feature map adds."""
     bias: float
-    """What no cell adds: the model's bias, and any adjustment that suppression made."""
+    """What no cell adds: the model's bias, any adjustment that suppression made, and the share of
+    pooled regions that lie beyond the image."""
     box: Tensor
     """(4,) the part of the image that the cells tile."""
 
     @classmethod
     def of(cls, maps: Sequence[FeatureMap], bias: float, scene: Scene) -> Self:
         """The sum of some results of `cell_contributions`, in the photo's pixels."""
-        values = torch.stack([one.values[..., 0] for one in maps]).sum(0)
-        return cls(values.cpu(), bias, torch.tensor(maps[0].extent) / scene.scale)
+        own, beyond = torch.stack([one.values for one in maps]).sum(0).cpu().unbind(2)
+        return cls(own, bias + float(beyond.sum()), torch.tensor(maps[0].extent) / scene.scale)
 
     def panel(self, image: Image.Image, one: Detections) -> Figure:
         assert one.proposals is not None
