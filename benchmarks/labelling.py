@@ -23,7 +23,7 @@ from torchvision.ops import box_iou
 
 from detect.evaluation import voc_ap
 from detect.evaluation.matching import match
-from detect.evaluation.review import suspects, uncertainty
+from detect.evaluation.review import labelling_order, suspects, uncertainty
 from detect.hashing import generator, sample
 from detect.model.detector import Detector
 from detect.structures import Dataset, Detections, Sample
@@ -113,8 +113,9 @@ class Bench:
             model, _ = self.fit(done, 3 if turn < rounds else 1)  # The last suggests nothing.
             yield fmean(self.ap(model).values())
             if suggested and turn < rounds:
-                doubts = torch.tensor(list(map(uncertainty, self.find(model, waiting))))
-                waiting = [waiting[i] for i in doubts.argsort(descending=True, stable=True)]
+                found = self.find(model, waiting)
+                best = ["".join(one[model.calibration.confident(one)].names[:1]) for one in found]
+                waiting = [waiting[i] for i in labelling_order(list(map(uncertainty, found)), best)]
 
     def loop(self) -> Rows:
         photos = [self.options.batch * (turn + 1) for turn in range(self.options.rounds + 1)]

@@ -38,7 +38,7 @@ class Result(Detections):
     seconds: float | None = field(default=None, kw_only=True)
     """In a video, the time since the first frame."""
     uncertainty: float = field(default=0.0, kw_only=True)
-    """How unsure the model is of the whole image. Labelling the highest teaches it the most."""
+    """How unsure the model is of the whole image."""
 
     @property
     def size(self) -> tuple[int, int]:

@@ -68,10 +68,12 @@ def test_exports_join_a_first_batch_as_training_images(exported):
     assert not data._plan.catalog.splits
 
 
-def test_photos_are_ranked_by_uncertainty(exported):
+def test_each_class_gives_its_most_uncertain_photo_in_turn(exported):
     with (exported[0] / "run/review.csv").open(encoding="utf-8-sig") as file:
-        values = [float(row["uncertainty"]) for row in csv.DictReader(file)]
-    assert len(values) == 3 and values == sorted(values, reverse=True) and values[0] > 0
+        first, second, third = csv.DictReader(file)
+    assert (second["file"], second["class"]) == ("blank.bmp", "")
+    assert first["class"] == third["class"] == "horse"
+    assert float(first["uncertainty"]) >= float(third["uncertainty"]) > 0
 
 
 def test_corrected_labels_are_kept(exported):

@@ -1,5 +1,6 @@
-"""Labels that look wrong or missing, judged by detections of models that did not see them."""
+"""What a person should look at next: labels that seem wrong, and photos worth labelling."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -39,6 +40,21 @@ def uncertainty(found: Detections) -> float:
     assert found.confidences is not None
     sure = found.confidences[found.confidences >= LEAST_CERTAINTY]
     return float((sure * (1 - sure)).sum())
+
+
+def labelling_order(uncertainties: Sequence[float], classes: Sequence[str]) -> list[int]:
+    """Photos in the order to label them, given the class of each one's best detection, or "".
+
+    The classes take turns, since uncertainty alone keeps choosing the same one or two.
+
+    >>> labelling_order([0.7, 0.9, 0.8, 0.1], ["cat", "cat", "cat", ""])
+    [1, 3, 2, 0]
+    """
+    taken, turns = Counter[str](), {}
+    for photo in sorted(range(len(classes)), key=lambda photo: -uncertainties[photo]):
+        turns[photo] = taken[classes[photo]]
+        taken[classes[photo]] += 1
+    return sorted(turns, key=turns.__getitem__)
 
 
 def suspects(dataset: Dataset, detections: Sequence[Detections]) -> list[Suspect]:

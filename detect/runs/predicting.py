@@ -24,6 +24,7 @@ from detect.api import Model, Options
 from detect.data.video import Video, writing
 from detect.data.walk import is_video
 from detect.errors import InputError
+from detect.evaluation.review import labelling_order
 from detect.evaluation.writing import detection_rows, write_rows
 from detect.files import check_replaceable, write_text
 from detect.labelling.export import Export
@@ -194,11 +195,12 @@ def _write_counts(
 
 def _write_review(path: Path, outcomes: Iterable[tuple[Photo, Outcome]]) -> None:
     """The images that are most worth labelling come first."""
-    rows = [
-        (p.file_name, one.frame, round(one.uncertainty, 3), len(one.rows)) for p, one in outcomes
-    ]
-    rows.sort(key=lambda row: -row[2])
-    write_csv(path, ("file", "frame", "uncertainty", "objects"), rows)
+    rows = []
+    for photo, one in outcomes:
+        best = one.rows[0]["category_name"] if one.rows else ""
+        rows.append((photo.file_name, one.frame, best, round(one.uncertainty, 3)))
+    order = labelling_order([row[3] for row in rows], [row[2] for row in rows])
+    write_csv(path, ("file", "frame", "class", "uncertainty"), (rows[index] for index in order))
 
 
 def _photos(files: list[Path], source: Path | None) -> list[Photo]:
