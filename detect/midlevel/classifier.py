@@ -42,8 +42,12 @@ def _gather(stages: list[Stage[Examples]], labelling: Labelling) -> Examples:
     def pieces() -> Iterable[Examples]:
         return chain(map(labelling.useful, stages[0]), *stages[1:])
 
-    like = stages[0][0].pooled
-    labels = concatenate(replace(some, pooled=some.pooled[:, :0].clone()) for some in pieces())
+    def without_features(some: Examples) -> Examples:
+        """A copy, since any view of a cache entry would keep all of it in memory."""
+        rows = torch.arange(len(some.boxes), device=some.boxes.device)
+        return replace(some, pooled=some.pooled[:, :0])[rows]
+
+    like, labels = stages[0][0].pooled, concatenate(map(without_features, pieces()))
     shape = len(labels.boxes), like.shape[1]
     # The GPU's solver takes each value as it is stored, and as float16.
     fits = 3 * shape[0] * shape[1] <= 0.7 * profile(like.device).memory and has_triton(like.device)

@@ -14,7 +14,7 @@ from detect.boxes import around, centres, sides
 from detect.devices import chunk_size, constant, profile
 from detect.features import FeatureMap
 from detect.features.maps import placement
-from detect.midlevel.quantised import ByteEmbedding
+from detect.midlevel.quantised import ByteEmbedding, from_bytes
 from detect.parts import Part
 
 
@@ -86,6 +86,13 @@ def gather_windows(pyramid: list[FeatureMap], size_cells: int, picks: Tensor) ->
     return next(cut_windows(pyramid, size_cells, *places, len(picks) + 1)).float()
 
 
+def takes_bytes(pyramid: list[FeatureMap]) -> bool:
+    """Whether to embed and score its windows as `quantised.py` does."""
+    return (
+        profile(pyramid[0].values.device).byte_products and pyramid[0].values.dtype == torch.uint8
+    )
+
+
 class Embedding(Part, kind="embedding"):
     """z = W (x - μ), scaled to unit length. An element's response to a window is w·z."""
 
@@ -136,3 +143,9 @@ class Embedding(Part, kind="embedding"):
         places = locate(window_grids(pyramid, self.size_cells)[0], picks)
         mean_cell = pyramid[-1].values.float().mean((0, 1))
         return self._rounded(*_lines(pyramid, self.size_cells, *places), mean_cell)
+
+    def of_picks(self, pyramid: list[FeatureMap], picks: Tensor) -> Tensor:
+        """(n, D) of the windows at positions `picks`, rounded if that is faster."""
+        if not takes_bytes(pyramid):
+            return self.of_windows(gather_windows(pyramid, self.size_cells, picks))
+        return from_bytes(self.as_bytes(pyramid, picks))[: len(picks), : len(self.offsets)]

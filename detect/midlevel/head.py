@@ -74,7 +74,8 @@ class _Scorer(Scorer):
 
     def apply(self, model: Linear, found: Detections) -> Tensor:
         if found is self.found:  # The candidates are pooled already.
-            return apply(model, self.pooled, self.head.cutoffs)[self.rows]
+            rows, repeats = self.rows.unique(return_inverse=True)
+            return apply(model, self.pooled[rows], self.head.cutoffs)[repeats]
         return apply(model, self.pool(found.boxes), self.head.cutoffs)
 
     def score(self, found: Detections) -> Tensor:

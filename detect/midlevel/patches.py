@@ -156,7 +156,7 @@ def negative_bags(
         # Objects mostly show on coarse levels, which have few windows: favour those.
         odds = window_grids(pyramid, embedding.size_cells)[0].prod(1).rsqrt()[levels] * free
         picks = _spread(odds[None], size * repeats, random).view(size, repeats).T.flatten()
-        vectors = embedding.of_windows(gather_windows(pyramid, embedding.size_cells, picks))
+        vectors = embedding.of_picks(pyramid, picks)
         bags.append(vectors.view(repeats, size, -1) * free.any())
     # Objects can fill every image. Zero vectors then stand for the average window.
     return torch.cat([*bags, embedding.offsets.new_zeros(2, size, len(embedding.offsets))])

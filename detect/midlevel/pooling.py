@@ -13,7 +13,7 @@ from detect.features import FeatureMap
 from detect.features.hog import CELL_PX
 from detect.features.maps import placement
 from detect.linear.rows import excess
-from detect.midlevel.embedding import Embedding, locate, window_grid, window_grids
+from detect.midlevel.embedding import Embedding, locate, takes_bytes, window_grid, window_grids
 from detect.midlevel.kernels import rectangle_maxima, respond, with_firsts
 from detect.midlevel.maxima import WIDTH, Maxima
 from detect.midlevel.quantised import ByteElements
@@ -155,7 +155,7 @@ class MaxPooler(Pooler, kind="maxima"):
         """(R, regions × K) uint8. Each window that some box needs is embedded and scored once."""
         if not len(boxes):
             return boxes.new_zeros(0, self.regions * len(self.elements), dtype=torch.uint8)
-        if profile(boxes.device).byte_products and pyramid[0].values.dtype == torch.uint8:
+        if takes_bytes(pyramid):
             return self._pool_bytes(pyramid, self.spans(pyramid, boxes)).flatten(1)
         windows, grids, spans = self._needed_windows(pyramid, self.spans(pyramid, boxes))
         values = len(windows) // 4 + 4 * len(boxes)

@@ -56,6 +56,11 @@ def to_bytes(vectors: Tensor) -> np.ndarray:
     return out
 
 
+def from_bytes(vectors: np.ndarray) -> Tensor:
+    """Undo `to_bytes`, but for its spare rows and columns."""
+    return torch.from_numpy(vectors).float().sub_(ZERO).div_(UNIT)
+
+
 @_kernel
 def _embed(
     cells: np.ndarray,

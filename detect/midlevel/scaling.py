@@ -16,9 +16,12 @@ def apply(model: Linear, pooled: Tensor, cutoffs: Tensor | None) -> Tensor:
     """(n, K) outputs of a model on pooled responses, or on their excess over any cutoffs."""
     if cutoffs is None:
         return model(pooled)
-    # Bytes become floats a few rows at a time, so that they stay in cache.
-    step = chunk_size(pooled.device, pooled.shape[1], 2**18)
-    return torch.cat([model(excess(some, cutoffs).float()) for some in pooled.split(step)])
+    # Bytes become floats a few columns at a time, so that they stay in cache with their weights.
+    step = chunk_size(pooled.device, len(pooled), 2**19)
+    outputs = model.bias[:, None].repeat(1, len(pooled))
+    for some, own, weights in zip(*(v.split(step, -1) for v in (pooled, cutoffs, model.weight))):
+        outputs.addmm_(weights, excess(some, own).float().T)
+    return outputs.T
 
 
 @dataclass(frozen=True, eq=False)
