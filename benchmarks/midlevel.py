@@ -70,8 +70,8 @@ def made_up_examples(index: int) -> Examples:
 
 
 def rows(count: str) -> None:
-    def peak_gb() -> float:
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    def peak_gib() -> float:
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
 
     share = int(count) / FULL_ROWS
     stages.RECENT_BYTES = int(share * stages.RECENT_BYTES)  # So that all memory scales alike.
@@ -82,11 +82,11 @@ def rows(count: str) -> None:
         many = run.each("hard negatives", made_up_examples, int(count) // ROWS_PER_IMAGE)
         settings = Standardising.fit(many[0].pooled, 0.5), Labelling(1, 0.2), 0.3, 1.0, True
         fit_svms(list(range(CLASSES)), [few], *settings)  # Pays what does not grow with the rows.
-        before, start = peak_gb(), time.process_time()
+        before, start = peak_gib(), time.process_time()
         fit_svms(list(range(CLASSES)), [many], *settings)
-        spent, grown = time.process_time() - start, peak_gb() - before
-    print(f"{spent:.1f} s; {int(count) * VALUES / 1e9:.3f} GB of rows took {grown:.3f} GB more")
-    print(f"At {FULL_ROWS:,} rows: {before + grown / share:.1f} GB")
+        spent, grown = time.process_time() - start, peak_gib() - before
+    print(f"{spent:.1f} s; {int(count) * VALUES / 2**30:.3f} GiB of rows took {grown:.3f} GiB more")
+    print(f"At {FULL_ROWS:,} rows: {before + grown / share:.1f} GiB")
 
 
 if __name__ == "__main__":
