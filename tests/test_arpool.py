@@ -194,6 +194,17 @@ def test_blocks_of_parts_score_and_train_like_dense_rows(parts, codes):
     torch.testing.assert_close(fast.state_dict(), expected.state_dict(), atol=3e-3, rtol=0)
 
 
+def test_stored_rows_outlive_their_store(codes, masks):
+    def stored(layouts):
+        rows = CodePooling([codes], WORDS).training_rows(BOXES[None], layouts)
+        (store := RowStore(5)).add(rows, torch.zeros(1, 5, 1), torch.ones(1, 5).bool(), 5)
+        return store.contents()[0][0]
+
+    before = (first := stored(masks[:1])).to_dense()
+    assert not torch.equal(stored(masks[1:]).to_dense(), before)
+    assert torch.equal(first.to_dense(), before)
+
+
 def strips(edges, spans, height=40):
     """Regions of an image that is cut into vertical strips. Each is a run of strips."""
     edges, spans = torch.tensor(edges), torch.tensor(spans)

@@ -5,6 +5,8 @@ highest weight. Rows keep the blocks that are not empty. Part p of word w is in 
 block (p // 16) × vocabulary + w.
 """
 
+import threading
+import weakref
 from collections.abc import Sequence
 
 import numba
@@ -23,6 +25,7 @@ FIRST_BLOCKS = 2**26
 """Room for so many is reserved at first. Only the pages that rows fill take memory."""
 
 kernel = numba.njit(nogil=True, cache=True, error_model="numpy")
+_thread = threading.local()
 Codes = tuple[np.ndarray, np.ndarray]
 """A map's (H, W, C) words and weights."""
 
@@ -146,6 +149,21 @@ class CodeRows:
         return torch.from_numpy(np.concatenate(scores, 1))
 
 
+def _allocate(room: int) -> tuple[np.ndarray, np.ndarray]:
+    """The `blocks` and `values` for so many blocks, in memory that earlier rows had if possible.
+
+    Fresh pages would take a quarter of an SVR's time. Spare memory is freed when its thread ends.
+    """
+    spare, size = vars(_thread).setdefault("spare", []), room * (LANES + 4)
+    memory = spare.pop() if spare else None
+    if memory is None or len(memory) < size:
+        memory = np.empty(size, np.uint8)
+    lent = np.frombuffer(memory.data, np.uint8)  # It lives as long as any view of it.
+    weakref.finalize(lent, spare.append, memory)
+    split = len(lent) // (LANES + 4) * LANES
+    return lent[split:].view(np.uint32), lent[:split].reshape(-1, LANES)
+
+
 class BlockStore:
     """Up to `capacity` rows of one exemplar, pooled in place."""
 
@@ -153,8 +171,7 @@ class BlockStore:
         self.parts, self.vocabulary, self.count = like.parts, like.vocabulary, 0
         self.row_blocks = like.masks.shape[1] * like.vocabulary
         self.starts, self.scales = np.zeros(capacity + 1, np.int64), np.empty(capacity, np.float32)
-        room = min(capacity * self.row_blocks, FIRST_BLOCKS)
-        self.blocks, self.values = np.empty(room, np.uint32), np.empty((room, LANES), np.uint8)
+        self.blocks, self.values = _allocate(min(capacity * self.row_blocks, FIRST_BLOCKS))
 
     def add(self, rows: CodeRows, exemplar: int, kept: Tensor) -> None:
         """Add an exemplar's rows where (B × n,) `kept` is true."""
@@ -163,14 +180,14 @@ class BlockStore:
             first, xs, ys = self.count, xs[exemplar, wanted], ys[exemplar, wanted]
             self.count += len(xs)
             assert self.count <= len(self.scales)
-            self._reserve(self.starts[first], len(xs) * self.row_blocks)
+            self._reserve(int(self.starts[first]), len(xs) * self.row_blocks)
             out = self.starts[first:], self.scales[first:], self.blocks, self.values
             _write_rows(codes, xs, ys, masks, self.vocabulary, *out)
 
     def _reserve(self, used: int, more: int) -> None:
         if used + more > len(self.blocks):
-            blocks, values, room = self.blocks[:used], self.values[:used], 2 * used + more
-            self.blocks, self.values = np.empty(room, np.uint32), np.empty((room, LANES), np.uint8)
+            blocks, values = self.blocks[:used], self.values[:used]
+            self.blocks, self.values = _allocate(2 * used + more)
             self.blocks[:used], self.values[:used] = blocks, values
 
     def rows(self) -> BlockRows:
