@@ -1,7 +1,6 @@
 defaults:
   - stages
   - method: arpool
-  - proposals: selective_search
   - optional tuned: ${method}_${features}
   - pooler: null
   - _self_

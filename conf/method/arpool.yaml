@@ -2,6 +2,7 @@
 # These suit a backbone. conf/tuned/ has what differs for other features.
 defaults:
   - /features: sift
+  - /proposals: selective_search
   - /pooler/averages
 
 method:
@@ -35,6 +36,7 @@ method:
   box_penalty: 2.0  # the ridge penalty of box regression
   C: 0.5  # of the SVRs
   epsilon: 0.05  # the error in IoU that costs an SVR nothing
+  edges: auto  # move each side of a detection by its own regression; auto is with a backbone
   nms_iou: 0.3  # a box is suppressed above this IoU with a better one of its class
   blend: 0.05  # average the boxes that score about this close to a detection; 0 is off
   support: 0.05  # raise a score by the boxes that agree with it; 0 is off

@@ -1,4 +1,4 @@
-"""A detector: frontend → head → refiners → suppression → calibration."""
+"""A detector: frontend → head → refiners → suppression → edges → calibration."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -62,6 +62,8 @@ class Detector(Part, kind="detector"):
     """Whether any training object had a mask. If not, transferred masks are only guesses."""
     dense: DenseTransfer | None = None
     """Masks and keypoints, on a backbone. A model of format 1 has none."""
+    edges: Refiner | None = None
+    """Tightens the boxes that suppression keeps."""
 
     def forward(self, scene: Scene) -> tuple[Detections, Detections | None]:
         """The detections, best first, and the head's candidates if it found them by matching.
@@ -75,7 +77,8 @@ class Detector(Part, kind="detector"):
         found = candidates = scorer.candidates()
         for refiner in self.refiners:
             found = refiner(found, scorer)
-        found = scorer.annotate(self.suppression(found, scene.size))
+        found = self.suppression(found, scene.size)
+        found = scorer.annotate(found if self.edges is None else self.edges(found, scorer))
         found = self.calibration(found)
         if self.dense is not None:
             found = self.dense(found, scene, self.calibration.confident(found))

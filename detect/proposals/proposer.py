@@ -1,12 +1,15 @@
 """What a proposer is."""
 
 from collections.abc import Sequence
-from typing import ClassVar, Self
+from typing import TYPE_CHECKING, ClassVar, Self
 
 from detect.errors import InputError
 from detect.parts import Part
 from detect.scenes import Photo, Scene
 from detect.structures import Regions
+
+if TYPE_CHECKING:
+    from detect.training.examples import TrainingSet
 
 
 class Proposer(Part):
@@ -23,6 +26,10 @@ class Proposer(Part):
 
     def adapt(self, pixels: int) -> Self:
         """Settle `auto` values, given the most pixels that a framed image has."""
+        return self
+
+    def fit(self, data: "TrainingSet") -> "Proposer":
+        """The proposer to store, learned from labelled scenes that have no proposals yet."""
         return self
 
     def open(self, path: str | None) -> Self:

@@ -14,6 +14,7 @@ from detect.data.splits import threshold_images
 from detect.devices import constant, send
 from detect.errors import InputError
 from detect.hashing import fingerprint, generator, sample
+from detect.proposals import Proposer
 from detect.records import Record
 from detect.structures import Dataset, Sample
 from detect.training.passes import Scenes
@@ -119,6 +120,11 @@ class TrainingSet:
 
     def __len__(self) -> int:
         return len(self.dataset)
+
+    def with_proposer(self, proposer: Proposer) -> "TrainingSet":
+        frontend = replace(self.scenes.frontend, proposer=proposer).to(self.device)
+        scenes = Scenes(self.scenes.run, frontend, self.dataset.samples)
+        return TrainingSet(self.dataset, scenes, bool(self.held_photos), self.photos)
 
     def images_with(self, label: int) -> list[int]:
         return sorted({index for index, _ in self.objects[label]})

@@ -22,7 +22,9 @@ from detect.model.suppression import Suppression
 from detect.proposals import Proposer
 from detect.structures import Dataset, Sample
 from detect.training.dense import fit_dense_transfer
+from detect.training.edges import learn_edges
 from detect.training.examples import TrainingSet, can_train, trainable
+from detect.training.heat import check_dense
 from detect.training.labelled import remember_objects
 from detect.training.passes import Scenes, photo
 from detect.training.platt import fit_calibration
@@ -77,6 +79,7 @@ class Method:
     box_regression: bool
     box_penalty: float
     rescore: bool
+    edges: bool | str
     nms_iou: float
     blend: float
     support: float
@@ -98,6 +101,10 @@ class Method:
                 f"features={self.features.kind} has no dense map to cut masks from; "
                 "set method.dense_transfer=false"
             )
+        if self.edges != "auto":
+            check_flag("method.edges", self.edges)
+        if self.edges is True:
+            check_dense("method.edges=true", self.features)
         check_number("method.box_penalty", self.box_penalty, 1e-6, 1e6)
         check_number("method.nms_iou", self.nms_iou, 0, 1)
         for name in ("blend", "support", "nesting"):
@@ -112,7 +119,7 @@ class Method:
         raise NotImplementedError
 
     def frontend(self, run: Runner, dataset: Dataset) -> Frontend:
-        """Choose the framing, and fit the extractors to the images."""
+        """Choose the framing, and fit the extractors to the images. It has no proposer yet."""
         framing, tiling = choose_framing(dataset)
         dataset, device = as_trained(dataset, tiling, run.seed), run.root_device
         object_px = framing.small_object_px(dataset)
@@ -120,19 +127,18 @@ class Method:
         unfitted = Frontend(framing, adapted, Proposer()).to(device)
         images = _Unlabelled(dataset.samples[: steady_count(len(dataset))], device)
         extractors = run.once("extractors", _fit_extractors, images, unfitted, run.seed)
-        return Frontend(framing, extractors, self.proposals.adapt(framing.pixels), tiling).to(
-            device
-        )
+        return Frontend(framing, extractors, Proposer(), tiling).to(device)
 
     def prepare(
         self, run: Runner, dataset: Dataset, frontend: Frontend | None = None, hold_out: bool = True
     ) -> TrainingSet:
-        """Compute the maps and proposals."""
+        """Fit the proposer, and compute the maps and proposals."""
         frontend = frontend or self.frontend(run, dataset)
         images = as_trained(dataset, frontend.tiling, run.seed)
-        scenes = Scenes(run, frontend, images.samples)
-        scenes.fill()
-        return TrainingSet(images, scenes, hold_out, dataset)
+        data = TrainingSet(images, Scenes(run, frontend, images.samples), hold_out, dataset)
+        data = data.with_proposer(self.proposals.fit(data).adapt(frontend.framing.pixels))
+        data.scenes.fill()
+        return data
 
     def fit(self, run: Runner, dataset: Dataset, folds: int = 1) -> Detector:
         """Train on a dataset from `trainable`."""
@@ -186,6 +192,7 @@ class Method:
             image_hashes(dataset.samples),
             exclusion=Exclusion.fit(dataset),
             learned_masks=any(mask for image in dataset for mask in image.masks),
+            edges=learn_edges(data, self.edges),
         ).to(data.device)
         twin = replace(detector, head=learned.validation_head).to(data.device)
         if self.dense_transfer:  # Not for the twin, since it holds keypoints of held-out objects.

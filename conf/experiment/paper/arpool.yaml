@@ -23,6 +23,7 @@ method:
   rescore: false
   transfer: score
   box_regression: false
+  edges: false
   blend: 0.0
   support: 0.0
   nesting: 0.0

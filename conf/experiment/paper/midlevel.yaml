@@ -1,5 +1,8 @@
 # @package _global_
 # Mid-level Elements as its paper has it, without the departures in docs/midlevel.md.
+defaults:
+  - override /proposals: selective_search
+
 features:
   levels_per_octave: 4
   test_levels_per_octave: 8
@@ -19,6 +22,7 @@ method:
   negative_iou: 0.2
   positive_weight: 1.0
   box_regression: false
+  edges: false
   box_iou: 0.6
   rescore: false
   nms_iou: 0.3

@@ -1,0 +1,52 @@
+"""Learning where cells vote, and choosing between votes and selective search."""
+
+from torch import Tensor
+
+from detect.features.heat import Heat
+from detect.hashing import generator
+from detect.linear.rectified import RectifiedRidge, fit_rectified
+from detect.proposals import Proposer, SelectiveSearch
+from detect.proposals.votes import Votes, voter_features
+from detect.training.examples import TrainingSet
+from detect.training.heat import Lesson, Lessons, check_dense, is_backbone, learn_heat
+
+VOTERS, VOTERS_PER_OBJECT = 30_000, 100
+PROJECTIONS, PENALTY = 1024, 3.0
+
+
+def _voters(lesson: Lesson, heat: Heat, per_object: int) -> tuple[Tensor, Tensor]:
+    """The features of as many cells on each object, and the votes that they should cast."""
+    weights = lesson.owned().square() + 1e-3 * lesson.coverage(lesson.boxes)
+    weights = (weights / (weights.sum(0) + 1e-9)).T
+    drawn = lesson.draw(weights.flatten(), per_object * len(weights))
+    objects, chosen = drawn // weights.shape[1], drawn % weights.shape[1]
+    distances = lesson.distances(lesson.points()[chosen], lesson.boxes[objects])
+    distinct, repeats = chosen.unique(return_inverse=True)
+    return voter_features(heat(lesson.level), distinct)[repeats], distances.relu().log1p()
+
+
+def fit_votes(data: TrainingSet, heats: list[Heat]) -> RectifiedRidge:
+    lessons = Lessons(data)
+    per_object = lessons.each(VOTERS, VOTERS_PER_OBJECT)
+    rows, votes = lessons.gather("votes", lambda one: _voters(one, heats[one.fold], per_object))
+    penalty, random = PENALTY / lessons.objects, generator(data.seed, "votes")
+    return fit_rectified(rows, votes, PROJECTIONS, penalty, random)
+
+
+class UntrainedVotes(Votes, kind="untrained_votes"):
+    """`proposals=votes`"""
+
+    def fit(self, data: TrainingSet) -> Proposer:
+        check_dense("proposals=votes", data.extractors[0])
+        heats = learn_heat(data)
+        return Votes(self.limit, heats[-1], data.scenes.run.once("votes", fit_votes, data, heats))
+
+
+class VotesOrSearch(SelectiveSearch, kind="votes_or_search"):
+    """`proposals=auto`"""
+
+    def fit(self, data: TrainingSet) -> Proposer:
+        search = SelectiveSearch(self.limit, self.seed)
+        if not is_backbone(data.extractors[0]) or sum(map(len, data.objects)) < 100:
+            return search
+        return UntrainedVotes(self.limit).fit(data)

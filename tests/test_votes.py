@@ -1,0 +1,167 @@
+"""Heat, proposals by votes, and edge refinement, on drawn boxes whose colour is their class."""
+
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
+import torch
+import torch.nn.functional as F
+from commands import build, runner
+
+from detect import InputError, cli
+from detect.boxes import iou
+from detect.features import Extractor, FeatureMap
+from detect.hashing import fingerprint
+from detect.linear import Linear, fit_ridge
+from detect.linear.rectified import fit_rectified, products, solve
+from detect.model.framing import Framing
+from detect.model.frontend import Frontend
+from detect.parts import assemble, describe
+from detect.proposals import Proposer
+from detect.scenes import Photo
+from detect.structures import Dataset, Detections, Sample
+from detect.training import edges, heat, votes
+from detect.training.examples import TrainingSet
+from detect.training.passes import Scenes
+
+CPU, STRIDE = torch.device("cpu"), 8
+CLASSES = "red", "green"
+
+
+class Colours(Extractor, kind="test_colours"):
+    """The mean colour of each quarter of a cell."""
+
+    pretrained = True
+
+    def extract(self, images):
+        cells = F.pixel_unshuffle(F.avg_pool2d(images, STRIDE // 2), 2).permute(0, 2, 3, 1)
+        return [[FeatureMap(own, (0, 0, images.shape[3], images.shape[2]))] for own in cells]
+
+
+def drawn(seed, size=(96, 160)):
+    """A box in each half of a noisy image."""
+    random = torch.Generator().manual_seed(seed)
+    pixels = torch.randint(80, 120, (3, *size), generator=random, dtype=torch.uint8)
+    corners = torch.randint(2, 28, (2, 2), generator=random) + torch.tensor([[0, 0], [80, 0]])
+    boxes = torch.cat([corners, corners + torch.randint(20, 50, (2, 2), generator=random)], 1)
+    labels, no = torch.randint(2, (2,), generator=random), torch.zeros(2, dtype=torch.bool)
+    for (x1, y1, x2, y2), label in zip(boxes, labels):
+        pixels[label, y1:y2, x1:x2] += 120
+    rest = boxes.float(), labels, no, no, (None, None), torch.zeros(2, 0, 3)
+    return Sample(seed, pixels, fingerprint(pixels), size, *rest)
+
+
+def scene(pixels, device=CPU):
+    frontend = Frontend(Framing(), [Colours()], Proposer())
+    return frontend(Photo(tuple(pixels.shape[1:])), lambda: pixels, device)
+
+
+def training_set(cache, samples):
+    frontend = Frontend(Framing(), [Colours()], Proposer())
+    return TrainingSet(Dataset(samples, CLASSES, (1, 2)), Scenes(runner(cache), frontend, samples))
+
+
+@pytest.fixture(scope="module", autouse=True)
+def small_fits():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(heat, "CLUSTERS", 32)
+        patch.setattr(heat, "CELLS", 4000)
+        patch.setattr(votes, "VOTERS", 1500)
+        patch.setattr(edges, "BOXES", 500)
+        for module in votes, edges:
+            patch.setattr(module, "PROJECTIONS", 96)
+        yield
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    return training_set(tmp_path_factory.mktemp("votes"), [drawn(n) for n in range(24)])
+
+
+@pytest.fixture(scope="module")
+def parts(data):
+    """The trained proposer and edges, as a checkpoint gives them back."""
+    trained = votes.UntrainedVotes(60).fit(data), edges.learn_edges(data, "auto")
+    return [assemble(describe(part), part.state_dict()) for part in trained]
+
+
+def refine(part, pixels, boxes, labels, device=CPU):
+    found = Detections(boxes, -torch.arange(len(boxes)).float(), labels, CLASSES).to(device)
+    return part.to(device)(found, SimpleNamespace(scene=scene(pixels, device))).to(CPU)
+
+
+def test_the_normal_equations_give_ridge_regression():
+    random = torch.Generator().manual_seed(0)
+    rows, targets, weight = (torch.randn(n, 3, generator=random) for n in (50, 50, 4))
+    projections = Linear(weight, torch.ones(4))
+    halves = (products(projections, rows[n::2], targets[n::2], torch.ones(25)) for n in (0, 1))
+    expanded = torch.cat([rows, projections(rows).relu()], 1)
+    expected = fit_ridge(expanded, targets, 0.1 * 50)(expanded)
+    torch.testing.assert_close(solve(projections, sum(halves), 0.1)(rows), expected)
+
+
+def test_rectified_ridge_finds_a_curve_among_idle_inputs_and_outliers(monkeypatch):
+    random = torch.Generator().manual_seed(0)
+    rows = 5 + 3 * torch.randn(3000, 30, generator=random)
+    targets = (rows[:, :1] - 5).abs()
+    spoilt = targets + 10 * (torch.arange(3000) % 20 == 0)[:, None]
+
+    def error():
+        model = fit_rectified(rows[:2500], spoilt[:2500], 128, 1e-3, random)
+        return (model(rows[2500:]) - targets[2500:]).abs().mean()
+
+    guided = error()
+    monkeypatch.setattr("detect.linear.rectified.ROUGH_FITS", 0)
+    assert guided < 0.7 * error()
+
+
+def test_votes_cover_new_objects(parts, device):
+    images = [drawn(seed) for seed in range(100, 110)]
+    found = [parts[0].to(device)(scene(one.source, device)).boxes.cpu() for one in images]
+    best = torch.cat([iou(one.boxes, boxes).amax(1) for one, boxes in zip(images, found)])
+    assert best.min() > 0.7 and max(map(len, found)) <= 60
+
+
+def test_edges_tighten_loose_boxes_and_merge_duplicates(parts, device):
+    for image in map(drawn, range(100, 105)):
+        loose = torch.cat([image.boxes + torch.tensor([-3, 2, 3, 3]), image.boxes - 2])
+        found = refine(parts[1], image.source, loose, image.labels.repeat(2), device)
+        assert found.scores.tolist() == [0, -1]
+        assert iou(found.boxes, image.boxes).diagonal().min() > 0.88
+
+
+@pytest.mark.parametrize("size", [(8, 8), (8, 200), (320, 480)])
+@pytest.mark.parametrize("count", [0, 1])
+def test_blank_images_of_any_size_give_proper_boxes(parts, size, count):
+    pixels = torch.zeros(3, *size, dtype=torch.uint8)
+    boxes = parts[0].cpu()(scene(pixels)).boxes
+    moved = refine(parts[1], pixels, boxes[:count], torch.zeros(count, dtype=torch.int64)).boxes
+    assert len(boxes) and len(moved) == count
+    for own in boxes, moved:
+        assert (own[:, 2:] > own[:, :2]).all() and (own >= 0).all()
+        assert (own[:, 2:] <= torch.tensor(size[::-1]) + 1e-3).all()
+
+
+def test_nothing_is_learned_from_held_out_images(data, parts, tmp_path):
+    samples = [
+        replace(one, boxes=one.boxes + 5) if index in data.held_out else one
+        for index, one in enumerate(data.dataset)
+    ]
+    other = training_set(tmp_path, samples)
+    assert data.held_out and other.held_out == data.held_out
+    again = [votes.UntrainedVotes(60).fit(other), edges.learn_edges(other, True)]
+    assert fingerprint(again) == fingerprint(parts)
+
+
+def test_the_experiments_keep_selective_search_and_their_boxes():
+    for name in "midlevel_table1_5region_bbreg", "arpool_table4_cnn":
+        config = cli.compose(f"experiment={name}")
+        assert config["proposals"]["_target_"] == "detect.proposals.SelectiveSearch"
+        assert config["method"]["edges"] is False
+
+
+def test_votes_and_edges_need_a_dense_map(data, tmp_path):
+    with pytest.raises(InputError, match="method.edges=true needs one dense map"):
+        build("method=midlevel", "method.edges=true")
+    with pytest.raises(InputError, match="proposals=votes needs one dense map"):
+        build("method=midlevel", "proposals=votes").prepare(runner(tmp_path), data.dataset)
