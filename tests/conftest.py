@@ -10,6 +10,20 @@ if not torch.cuda.is_available():  # Before anything imports Triton.
 from commands import SMALL, run
 
 from detect import devices
+from detect.training import edges, heat, votes
+
+
+@pytest.fixture(scope="session", autouse=True)
+def small_fits():
+    """Heat, votes and edges would add seconds to each run on a backbone."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(heat, "CLUSTERS", 32)
+        patch.setattr(heat, "CELLS", 4000)
+        patch.setattr(votes, "VOTERS", 1500)
+        patch.setattr(edges, "BOXES", 500)
+        for module in votes, edges:
+            patch.setattr(module, "PROJECTIONS", 96)
+        yield
 
 
 @pytest.fixture(params=["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"])

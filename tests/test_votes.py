@@ -10,7 +10,7 @@ from commands import build, runner
 
 from detect import InputError, cli
 from detect.boxes import iou
-from detect.features import Extractor, FeatureMap
+from detect.features import Backbone, Extractor, FeatureMap
 from detect.hashing import fingerprint
 from detect.linear import Linear, fit_ridge
 from detect.linear.rectified import fit_rectified, products, solve
@@ -20,7 +20,7 @@ from detect.parts import assemble, describe
 from detect.proposals import Proposer
 from detect.scenes import Photo
 from detect.structures import Dataset, Detections, Sample
-from detect.training import edges, heat, votes
+from detect.training import edges, votes
 from detect.training.examples import TrainingSet
 from detect.training.passes import Scenes
 
@@ -59,18 +59,6 @@ def scene(pixels, device=CPU):
 def training_set(cache, samples):
     frontend = Frontend(Framing(), [Colours()], Proposer())
     return TrainingSet(Dataset(samples, CLASSES, (1, 2)), Scenes(runner(cache), frontend, samples))
-
-
-@pytest.fixture(scope="module", autouse=True)
-def small_fits():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(heat, "CLUSTERS", 32)
-        patch.setattr(heat, "CELLS", 4000)
-        patch.setattr(votes, "VOTERS", 1500)
-        patch.setattr(edges, "BOXES", 500)
-        for module in votes, edges:
-            patch.setattr(module, "PROJECTIONS", 96)
-        yield
 
 
 @pytest.fixture(scope="module")
@@ -165,3 +153,22 @@ def test_votes_and_edges_need_a_dense_map(data, tmp_path):
         build("method=midlevel", "method.edges=true")
     with pytest.raises(InputError, match="proposals=votes needs one dense map"):
         build("method=midlevel", "proposals=votes").prepare(runner(tmp_path), data.dataset)
+
+
+def test_auto_takes_votes_only_with_enough_objects_and_recall(data, monkeypatch):
+    auto = votes.VotesOrSearch(60)
+    assert auto.fit(data).kind == "selective_search"
+    monkeypatch.setattr(votes, "FEWEST_OBJECTS", 10)
+    monkeypatch.setattr(votes, "FEWEST_PER_CLASS", 10)
+    assert (auto.fit(data).kind, auto.fit(data).limit) == ("votes", 60)
+    monkeypatch.setattr(votes, "LEAST_RECALL", 1.1)
+    assert auto.fit(data).kind == "selective_search"
+
+
+def test_auto_zoom_follows_the_small_objects(monkeypatch):
+    monkeypatch.setattr(Backbone, "_load", lambda *_: (None, "digest"))
+    monkeypatch.setattr(Backbone, "_margin", lambda *_: 0)
+    monkeypatch.setattr(Backbone, "stride", lambda *_: 14)
+    zooms = [Backbone("any", zoom="auto").adapt(px, 0, CPU).zoom for px in (200, 45, 35, 10)]
+    assert zooms == [0.9, 0.9, 1.1, 1.29]
+    assert Backbone("any", zoom=2).adapt(200, 0, CPU).zoom == 2

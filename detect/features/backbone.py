@@ -21,6 +21,8 @@ from detect.features.weights import load_network, loading
 
 TILE_CELLS, TILE_MARGIN_CELLS = 64, 4
 """Larger maps are computed in tiles, which bounds memory and a transformer's attention."""
+ZOOMS, SMALL_OBJECT_CELLS = (0.9, 1.1, 1.29), 2.6
+"""Few steps keep the cached maps when a few labels change."""
 ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 """Not cuDNN's, which compiles for each size of image."""
 _attention_flags = threading.Lock()
@@ -55,7 +57,8 @@ class Backbone(Extractor, kind="timm"):
     weights: str | None = None
     """A local file to use in place of the download."""
     layer: int = -1
-    zoom: float = 1.29
+    zoom: float | str = 1.29
+    """With `auto`, `adapt` takes the least of `ZOOMS` at which small objects span enough cells."""
     norm: bool = True
     """Whether to apply a transformer's last LayerNorm."""
     margin_px: int = 0
@@ -67,7 +70,8 @@ class Backbone(Extractor, kind="timm"):
         if not isinstance(self.name, str):
             raise InputError("features.name must name a timm model, such as resnet18.a1_in1k")
         check_count("features.layer", self.layer, -64)
-        check_number("features.zoom", self.zoom, 0.1, 8)
+        if self.zoom != "auto":
+            check_number("features.zoom", self.zoom, 0.1, 8)
         check_flag("features.norm", self.norm)
 
     @property
@@ -88,7 +92,11 @@ class Backbone(Extractor, kind="timm"):
         return network
 
     def adapt(self, object_px: float, pixels: int, device: torch.device) -> Self:
-        return replace(self, digest=self._load(device)[1], margin_px=self._margin(device))
+        (network, digest), zoom = self._load(device), self.zoom
+        if zoom == "auto":
+            needed = SMALL_OBJECT_CELLS * self.stride(network)
+            zoom = next((own for own in ZOOMS if own * object_px >= needed), ZOOMS[-1])
+        return replace(self, zoom=zoom, digest=digest, margin_px=self._margin(device))
 
     def _margin(self, device: torch.device) -> int:
         """The smallest input that gives some number of cells leaves no pixel over, so its cells
@@ -134,11 +142,11 @@ class Backbone(Extractor, kind="timm"):
     def forward(self, images: Sequence[Tensor]) -> list[list[FeatureMap]]:
         """Images are first resized to whole cells, so that more of them share a batch."""
 
+        zoom = float(self.zoom)
+
         def resized(image: Tensor) -> Tensor:
             stride = self.stride(self.network(image.device))
-            cells = (
-                round((side * self.zoom - self.margin_px) / stride) for side in image.shape[1:]
-            )
+            cells = (round((side * zoom - self.margin_px) / stride) for side in image.shape[1:])
             size = [stride * max(2, count) + self.margin_px for count in cells]
             return F.interpolate(image[None].float(), size, mode="bilinear", antialias=True)[0]
 

@@ -150,5 +150,5 @@ class Votes(Proposer, kind="votes"):
         best = votes[nms(votes, strengths, MOST_STRETCHED_OVERLAP)[: limit // 4 // len(STRETCHES)]]
         stretches = constant(STRETCHES, votes.device, torch.float32)
         stretched = around(centres(best)[:, None], sides(best)[:, None] * stretches).flatten(0, 1)
-        small = _small_boxes(cells, heat, torch.sym_min(limit // 4 // len(SMALL_BOXES), count // 4))
+        small = _small_boxes(cells, heat, min(limit // 4 // len(SMALL_BOXES), count))
         return torch.cat([kept, stretched, small]).clamp(min=0).minimum(corner)

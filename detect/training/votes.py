@@ -1,7 +1,11 @@
 """Learning where cells vote, and choosing between votes and selective search."""
 
+from statistics import median
+
+import torch
 from torch import Tensor
 
+from detect.boxes import iou
 from detect.features.heat import Heat
 from detect.hashing import generator
 from detect.linear.rectified import RectifiedRidge, fit_rectified
@@ -12,6 +16,9 @@ from detect.training.heat import Lesson, Lessons, check_dense, is_backbone, lear
 
 VOTERS, VOTERS_PER_OBJECT = 30_000, 100
 PROJECTIONS, PENALTY = 1024, 3.0
+FEWEST_OBJECTS, FEWEST_PER_CLASS, MOST_PER_IMAGE, LEAST_RECALL = 150, 25, 6, 0.85
+"""Outside these limits, `proposals=auto` is selective search."""
+CHECKED_IMAGES = 100
 
 
 def _voters(lesson: Lesson, heat: Heat, per_object: int) -> tuple[Tensor, Tensor]:
@@ -42,11 +49,27 @@ class UntrainedVotes(Votes, kind="untrained_votes"):
         return Votes(self.limit, heats[-1], data.scenes.run.once("votes", fit_votes, data, heats))
 
 
+def _held_out_recall(data: TrainingSet, votes: Proposer) -> float:
+    """The share of the held-out objects that have a proposal at IoU 0.5, or 1 if there are none."""
+
+    def best(index: int) -> Tensor:
+        true = data.boxes(index, list(data.labels[index]))
+        return iou(true, votes(data.scenes[index]).boxes).amax(1)
+
+    overlaps = [best(index) for index in data.held_out[:CHECKED_IMAGES] if data.labels[index]]
+    return float((torch.cat(overlaps) >= 0.5).float().mean()) if overlaps else 1.0
+
+
 class VotesOrSearch(SelectiveSearch, kind="votes_or_search"):
-    """`proposals=auto`"""
+    """`proposals=auto`: votes, except on the data that they are weakest on."""
 
     def fit(self, data: TrainingSet) -> Proposer:
         search = SelectiveSearch(self.limit, self.seed)
-        if not is_backbone(data.extractors[0]) or sum(map(len, data.objects)) < 100:
+        counts = [len(own) for own in data.labels if own]
+        few = sum(counts) < FEWEST_OBJECTS or median(map(len, data.objects)) < FEWEST_PER_CLASS
+        if not is_backbone(data.extractors[0]) or few or median(counts) > MOST_PER_IMAGE:
             return search
-        return UntrainedVotes(self.limit).fit(data)
+        votes = UntrainedVotes(self.limit).fit(data)
+        checked = votes.adapt(data.framing.pixels)
+        recall = data.scenes.run.once("votes", _held_out_recall, data, checked)
+        return votes if recall >= LEAST_RECALL else search
