@@ -23,7 +23,7 @@ from detect.model.framing import resize
 from detect.structures import Sample
 from detect.training.passes import find_all
 
-DISC_PX, DISCS_PER_IMAGE = 30, 12
+DISC_PX = 30
 
 
 def measure(model: Model, image: Tensor, boxes: Tensor, labels: Tensor) -> Tensor:
@@ -59,14 +59,14 @@ def photo_rows(model: Model, samples: Sequence[Sample]) -> Iterator[list[str]]:
     yield row("Enlarged four times", measure(model, enlarged, 4 * first.boxes, first.labels))
 
 
-def write_discs(root: Path, size: tuple[int, int]) -> None:
+def write_discs(root: Path, size: tuple[int, int], discs: int) -> None:
     """Nine images as a CSV dataset: seven to train on, and two to test."""
     draw = random.Random(0)
     for split, count in ("train", 7), ("test", 2):
         rows = []
         for name in (f"{split}{number}.png" for number in range(count)):
             picture = Image.new("RGB", size, (90, 110, 80))
-            for _ in range(DISCS_PER_IMAGE):
+            for _ in range(discs):
                 x, y = (draw.randrange(side - DISC_PX) for side in size)
                 ImageDraw.Draw(picture).ellipse((x, y, x + DISC_PX - 1, y + DISC_PX - 1), "red")
                 rows.append(f"{name},{x},{y},{x + DISC_PX},{y + DISC_PX},disc\n")
@@ -74,9 +74,9 @@ def write_discs(root: Path, size: tuple[int, int]) -> None:
         (root / f"{split}.csv").write_text("".join(rows))
 
 
-def disc_row(size: tuple[int, int], settings: list[str]) -> list[object]:
+def disc_row(size: tuple[int, int], discs: int, settings: list[str]) -> list[object]:
     with tempfile.TemporaryDirectory() as root, tempfile.TemporaryDirectory() as cache:
-        write_discs(Path(root), size)
+        write_discs(Path(root), size, discs)
         start = time.process_time()
         run, method, data = build_run(
             *settings, "data=csv", f"data.root={root}", f"cache_dir={cache}"
@@ -96,9 +96,10 @@ def main() -> None:
     discs = checks.add_parser("discs", help="train and test on small discs in large images")
     discs.add_argument("settings", nargs="*", help="as for train.py")
     discs.add_argument("--size", type=int, nargs=2, default=[4000, 3000], metavar=("W", "H"))
+    discs.add_argument("--discs", type=int, default=12, help="in each image")
     options = parser.parse_args()
     if options.check == "discs":
-        row = disc_row(tuple(options.size), options.settings)
+        row = disc_row(tuple(options.size), options.discs, options.settings)
         print_table(("Images", "AP", "COCO AP", "CPU s", "Peak GB"), [row])
     else:
         test = detect.read_dataset("voc", options.bccd, split="test").samples[:9]

@@ -129,9 +129,14 @@ class TiledPhoto:
         return replace(look, found=look.found[large])
 
     def _answers(self, tiles: Sequence[Tile]) -> list[Look]:
-        """Each tile's look, with only the detections that it answers for."""
-        looks = self._look(tiles)
-        return [replace(one, found=one.found[in_core(one.found.boxes, one.tile)]) for one in looks]
+        """Each tile's look, without the cut boxes that a neighbour shows more of."""
+
+        def useful(look: Look) -> Look:
+            boxes, tile = look.found.boxes, look.tile
+            kept = in_core(boxes, tile) | ~is_cut(boxes, tile, self.photo.size)
+            return replace(look, found=look.found[kept])
+
+        return list(map(useful, self._look(tiles)))
 
     def _look(self, tiles: Sequence[Tile]) -> list[Look]:
         new = [tile for tile in dict.fromkeys(tiles) if tile not in self.looks]
