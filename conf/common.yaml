@@ -1,4 +1,4 @@
-# What the three commands share.
+# What the commands share.
 run_dir: outputs/${now:%Y-%m-%d}/${now:%H-%M-%S}  # where results go; a sweep's jobs have folders in it
 
 hydra:

@@ -132,7 +132,7 @@ def test_a_mistyped_key_has_no_traceback(tmp_path):
     assert "Traceback" not in output
 
 
-@pytest.mark.parametrize("command", ["train", "evaluate", "predict"])
+@pytest.mark.parametrize("command", ["train", "evaluate", "predict", "export"])
 def test_help_shows_examples(command, tmp_path):
     assert f"Examples:\n  detect-{command}" in finish(start(command, "--help", cwd=tmp_path))
 

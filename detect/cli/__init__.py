@@ -188,6 +188,18 @@ def predict(config: Config) -> None:
     )
 
 
+def export(config: Config) -> None:
+    check_keys(config, ("run_dir", "model", "weights", "imports", "threshold", "confidence"))
+    path = _path(config, "model")
+    limits = [None if config[key] == "auto" else config[key] for key in ("threshold", "confidence")]
+    with process.starting():
+        from detect.runs.exporting import export_model
+        from detect.runs.folder import EXPORT
+
+    _import_parts(config["imports"])
+    export_model(path, config["weights"], _folder(config, results=EXPORT), *limits)
+
+
 def _message(error: Exception) -> str | None:
     """What to tell the user, or None for a fault in the code, which needs its traceback."""
     if isinstance(error, CompactHydraException) or type(error) is HydraException:
@@ -243,6 +255,7 @@ def _installed(command: Callable[[Config], None]) -> Callable[[], None]:
 
 
 train_command, evaluate_command, predict_command = map(_installed, (train, evaluate, predict))
+export_command = _installed(export)
 
 
 def cache_command(arguments: list[str] | None = None) -> None:

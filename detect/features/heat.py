@@ -34,8 +34,6 @@ class Cells:
 
     def in_pieces(self, work: Callable[..., Tensor], *rows: Tensor) -> Tensor:
         """`work(*rows)`, which makes a map for each row, on so few at a time as bounds memory."""
-        if torch.compiler.is_exporting():
-            return work(*rows)
         step = max(32, chunk_size(self.heat.device, 8 * self.looks.shape[1], 2**20))
         return torch.cat([work(*some) for some in zip(*(own.split(step) for own in rows))])
 

@@ -49,14 +49,11 @@ def best_proposals(scores: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor]:
     promising ones that overlap none of them.
     """
     best, rows = scores.topk(min(len(boxes), max(KEPT_PER_CLASS, len(boxes) // 10)))
-    labels = torch.arange(len(scores), device=rows.device)[:, None].expand_as(rows)
-    kept = [torch.stack([labels, rows]).flatten(1)]
-    for label in (best[:, -1:] > PROMISING_SCORE).nonzero()[:, 0].tolist():
-        others = (scores[label] > PROMISING_SCORE).nonzero()[:, 0]
-        others = others[iou(boxes[others], boxes[rows[label]]).amax(1) < 0.3]
-        kept.append(torch.stack([torch.full_like(others, label), others]))
-    labels, rows = torch.cat(kept, 1)
-    return labels, rows
+    classes = torch.arange(len(scores), device=rows.device)[:, None].expand_as(rows)
+    is_crowded = best[:, -1:].sum(1, keepdim=True) > PROMISING_SCORE
+    labels, others = ((scores > PROMISING_SCORE) & is_crowded).nonzero().unbind(1)
+    apart = (iou(boxes[others][:, None], boxes[rows][labels])[:, 0] < 0.3).all(1)
+    return torch.cat([classes.flatten(), labels[apart]]), torch.cat([rows.flatten(), others[apart]])
 
 
 class _Scorer(Scorer):

@@ -42,13 +42,14 @@ class Exclusion(Part, kind="exclusion"):
     def forward(self, found: Detections) -> Detections:
         """In a tie, the earlier class wins."""
         assert found.confidences is not None
+        confidences = found.confidences
         rivals = self.rivals.to(found.labels.device)[:, found.labels]
 
         def lose(boxes: Tensor, labels: Tensor, own: Tensor) -> Tensor:
-            ties = (own[:, None] == found.confidences) & (labels[:, None] > found.labels)
-            weaker = rivals[labels] & ((own[:, None] < found.confidences) | ties)
+            ties = (own[:, None] == confidences) & (labels[:, None] > found.labels)
+            weaker = rivals[labels] & ((own[:, None] < confidences) | ties)
             return (weaker & (iou(boxes, found.boxes) > self.iou)).any(1)
 
         step = chunk_size(rivals.device, len(found), 2**20)  # A large photo has thousands.
-        pieces = (rows.split(step) for rows in (found.boxes, found.labels, found.confidences))
+        pieces = (rows.split(step) for rows in (found.boxes, found.labels, confidences))
         return found[~torch.cat([lose(*piece) for piece in zip(*pieces)])]

@@ -26,7 +26,7 @@ def scaled(size: tuple[int, ...], scale: float) -> tuple[int, int]:
 
 
 def resize(image: Tensor, size: tuple[int, int]) -> Tensor:
-    if size == image.shape[1:]:
+    if size == image.shape[1:] and not torch.jit.is_tracing():
         return image
     return F.interpolate(image[None].cpu(), size, mode="bilinear", antialias=True)[0]
 
@@ -76,7 +76,7 @@ class Framing(Part, kind="framing"):
         )
 
     def factor(self, original: tuple[int, ...]) -> float:
-        return min(self.zoom, math.sqrt(self.pixels / math.prod(original)))
+        return min(self.zoom, (self.pixels / math.prod(original)) ** 0.5)
 
     def size(self, original: tuple[int, ...]) -> tuple[int, int]:
         return scaled(original, self.factor(original))

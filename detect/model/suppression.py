@@ -33,7 +33,7 @@ def class_counts(found: Detections, counted: Tensor) -> Tensor:
 def _same_class(found: Detections, labels: Tensor) -> tuple[Tensor, Tensor]:
     """For n labels, (n, M) the rows of `found` with each one, and false where they are padding."""
     members = _members(found)
-    real, rows = members.byte().topk(int(members.sum(1).max()))
+    real, rows = members.byte().topk(members.sum(1).max())  # type: ignore[arg-type]
     return rows[labels], real[labels].bool()
 
 

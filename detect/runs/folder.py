@@ -19,6 +19,7 @@ PREDICTION = (
     *("detections.json", "counts.csv", "review.csv", "skipped.json"),
     *("pictures", "explanations", ".finished"),
 )
+EXPORT = ("model.onnx",)
 SWEEP = "sweep.csv", "sweep.png"
 PLACEMENT = "run_dir", "cache_dir", "cache_gb", "trainer", "logger", "device", "overrides"
 """Settings that say where a run happens, and not what it is."""
@@ -48,7 +49,8 @@ class RunFolder:
         settings = {key: value for key, value in self.config.items() if key not in PLACEMENT}
         contents = [checksum(value) if isinstance(value, Path) else value for value in inputs]
         own, earlier = fingerprint(settings, contents), run_id(self.path)
-        has_results = any((self.path / name).exists() for name in (*SCORING, *PREDICTION, *SWEEP))
+        results = *SCORING, *PREDICTION, *EXPORT, *SWEEP
+        has_results = any((self.path / name).exists() for name in results)
         if earlier not in (None, own) and has_results:
             raise self.taken()
         for name in ("config.yaml", *self.results):
