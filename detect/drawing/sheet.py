@@ -1,11 +1,12 @@
 """Captioned panels, a title and a key, laid out as one picture."""
 
+import textwrap
 from collections.abc import Sequence
 
 from PIL import Image, ImageDraw
 
 from detect.drawing.canvas import INK
-from detect.drawing.fonts import fit_line, font_for
+from detect.drawing.fonts import font_for
 from detect.drawing.gallery import Figure
 
 _MARGIN_PX, _TITLE_PX, _TEXT_PX, _LEAST_WIDTH_PX = 12, 20, 14, 520
@@ -13,14 +14,16 @@ _GREY = (85, 93, 107)
 
 
 def _wrapped(text: str, size_px: int, width_px: int) -> list[str]:
+    """Lines break at spaces, and inside a word that is too long, such as a file's name."""
     font, lines = font_for(text, size_px), []
     for paragraph in text.splitlines():
-        lines.append("")
-        for word in paragraph.split():
-            if lines[-1] and font.getlength(f"{lines[-1]} {word}") > width_px:
-                lines.append("")
-            lines[-1] += f" {word}"
-    return [fit_line(line, font, width_px) for line in lines]
+        fitting = int(width_px / max(font.getlength(paragraph), 1) * len(paragraph))
+        for letters in range(max(1, fitting), 0, -1):
+            own = textwrap.wrap(paragraph, letters, break_on_hyphens=False)
+            if all(font.getlength(line) <= width_px for line in own):
+                break
+        lines += own
+    return lines
 
 
 def _text(text: str, width_px: int, size_px: int = _TEXT_PX, *, grey: bool = False) -> Image.Image:

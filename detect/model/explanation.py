@@ -77,6 +77,7 @@ class Neighbour:
     """From -1 to 1."""
     picture: Image.Image
 
+    @property
     def panel(self) -> Figure:
         x, y = self.box[:2].tolist()
         return Figure(self.picture, f"Labelled in {self.file}\nat x {x:.0f}, y {y:.0f}")
@@ -104,7 +105,7 @@ class Explanation:
     @cached_property
     def picture(self) -> Image.Image:
         """The caption, the panels, the neighbours and the key."""
-        rows = self.panels, [one.panel() for one in self.neighbours]
+        rows = self.panels, [one.panel for one in self.neighbours]
         return sheet(self.caption, rows, self.key)
 
     def citing(self, neighbours: tuple[Neighbour, ...]) -> Self:

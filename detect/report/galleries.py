@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 
-from detect.drawing.gallery import Gallery
 from detect.evaluation.mistakes import Mistakes
 from detect.model.explanation import Explanation
 from detect.structures import Detections
@@ -12,7 +11,7 @@ _EXPLAINED_CLASSES = 6
 
 def explain_examples(
     mistakes: Mistakes, explain: Callable[[int, Detections], Explanation]
-) -> Iterator[Gallery]:
+) -> Iterator[tuple[str, Explanation]]:
     """The most confident false alarm and correct detection of each of the worst classes."""
     dataset, table = mistakes.dataset, mistakes.matches.detections
     fired = [name for name, tally in mistakes.tallies.items() if tally.found or tally.false_alarms]
@@ -22,5 +21,4 @@ def explain_examples(
         for kind, row in ((kind, int(rows[0])) for kind, rows in kinds.items() if len(rows)):
             image = int(table.images[row])
             why = explain(image, mistakes.detection(row))
-            title = f"{kind}: {why.caption}, in {mistakes.file(image)} ({mistakes.cause(row)})"
-            yield Gallery(title, why.key, [*why.panels, *(one.panel() for one in why.neighbours)])
+            yield f"{kind}: {why.caption}, in {mistakes.file(image)} ({mistakes.cause(row)})", why

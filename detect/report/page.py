@@ -14,6 +14,7 @@ from detect.evaluation.diagnosis import SIZES
 from detect.evaluation.mistakes import Mistakes
 from detect.files import atomic
 from detect.model.detector import Detector
+from detect.model.explanation import Explanation
 from detect.report.examples import Examples
 from detect.report.recipe import Recipe, confidence_setting
 from detect.structures import Dataset
@@ -32,7 +33,7 @@ def write_report(
     galleries: Sequence[Gallery] = (),
     *,
     model: Detector | None = None,
-    explanations: Sequence[Gallery] = (),
+    explanations: Sequence[tuple[str, Explanation]] = (),
     recipe: Recipe | None = None,
 ) -> None:
     """Write the page. Its size follows the number of classes, not of images.
@@ -46,7 +47,7 @@ def write_report(
         title: Plain text, like every other string.
         galleries: The method's own pictures.
         model: Its thresholds decide what is a mistake. Without it, every detection counts.
-        explanations: The panels of some detections' explanations.
+        explanations: Of some detections, each with a heading.
         recipe: How to repeat the run.
     """
     mistakes = Mistakes.of(dataset, evaluation, model.selector() if model else None)
