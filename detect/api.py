@@ -18,6 +18,7 @@ from torchvision.ops import clip_boxes_to_image
 import detect.arpool.head  # noqa: F401  Importing a part's module lets a checkpoint name it.
 import detect.midlevel.averaging  # noqa: F401
 import detect.midlevel.head  # noqa: F401
+import detect.model.edges  # noqa: F401
 from detect.data.images import ImageSource, load_image
 from detect.data.video import Frame, Video
 from detect.data.walk import find_images, is_video
