@@ -10,7 +10,8 @@ from torchvision.ops import box_iou, nms
 
 from detect.boxes import share_inside
 from detect.data.text import some
-from detect.evaluation.matching import MATCH_IOU, match
+from detect.evaluation.curves import Curve
+from detect.evaluation.matching import MATCH_IOU, Matches, match
 from detect.structures import Dataset, Detections, Sample
 
 LEAST_CERTAINTY = 0.1
@@ -18,7 +19,7 @@ APART_IOU = 0.3
 """Below this overlap, a detection shows something other than a labelled object."""
 LOOSE_WEIGHT, UNSEEN_WEIGHT = 0.3, 0.15
 """A box that is off, or a label where nothing is found, is more often the detector's fault."""
-FEWEST_STRAYS = 5
+FEWEST_STRAYS = 4
 
 
 @dataclass(frozen=True)
@@ -98,23 +99,34 @@ def _in_image(image: Sample, found: Detections) -> Iterator[Suspect]:
         yield Suspect(image.name, "missing", "", names[row], float(sure[row]), box)
 
 
+def _strays(matches: Matches, label: int, photos: int) -> np.ndarray:
+    """A class's confident detections in photos without its label, if they are suspiciously many."""
+    found, objects, rows = matches.detections, matches.objects, matches.ranking(label)
+    showing = np.unique(objects.images[objects.labels == label])
+    is_shown = np.isin(found.images[rows], showing)
+    own, others, count = rows[is_shown], rows[~is_shown], len(matches.positives(label))
+    cut = Curve(found.scores[own], matches.correct[own], count).best_threshold()
+    if cut is None or (correct := matches.correct[own[found.scores[own] >= cut]]).mean() < 0.7:
+        return others[:0]  # The model is too weak to tell.
+    strays = others[found.scores[others] >= cut]
+    # Being learnt as background lowers their scores, so a fifth of the usual rate is enough.
+    are_frequent = len(strays) * len(showing) >= correct.sum() * (photos - len(showing)) / 5
+    # A rare class never reaches that rate, but its strays can outscore half of its objects.
+    clear = found.scores[strays] >= np.median(found.scores[own[: len(correct)]])
+    are_clear = clear.sum() >= max(FEWEST_STRAYS, correct.sum() / 6)
+    return strays if are_clear or (are_frequent and len(strays) >= FEWEST_STRAYS) else others[:0]
+
+
 def unlabelled_class_warnings(dataset: Dataset, detections: Sequence[Detections]) -> list[str]:
-    """Name each class that is often found, as clearly as its labelled objects, in other photos."""
+    """Name each class that is often found in photos that have no label for it."""
     matches, warnings = match(dataset, detections), []
-    found, objects = matches.detections, matches.objects
     for label, name in matches.tested_classes().items():
-        rows = matches.ranking(label)
-        shown = np.isin(found.images[rows], objects.images[objects.labels == label])
-        # Within the photos that have the class, take a detection for every second object.
-        clear = rows[shown][: (len(matches.positives(label)) + 1) // 2]
-        if not len(clear) or matches.correct[clear].mean() < 0.7:
-            continue  # The model is too weak to tell.
-        strays = rows[~shown & (found.scores[rows] >= found.scores[clear[-1]])]
-        if len(strays) >= max(FEWEST_STRAYS, len(clear) / 4):
-            files = list(dict.fromkeys(dataset[index].name for index in found.images[strays]))
+        photos = sum(name not in image.unlabelled for image in dataset)
+        if len(strays := _strays(matches, label, photos)):
+            files = list(dict.fromkeys(dataset[i].name for i in matches.detections.images[strays]))
             warnings.append(
-                f"{len(strays)} objects look clearly like {name!r} in {len(files)} photos with no "
-                f"such label, and were learnt as background: {some(files, 3)}. If they are real, "
+                f"{len(strays)} objects look like {name!r} in {len(files)} photos with no such "
+                f"label, and were learnt as background: {some(files, 3)}. If they are real, "
                 "label them, or give photos that were never labelled for it a root of their own"
             )
     return warnings
