@@ -13,10 +13,10 @@ from detect.data.folds import assign_folds
 from detect.evaluation import evaluate
 from detect.evaluation.curves import Curve
 from detect.evaluation.review import suspects, unlabelled_class_warnings
-from detect.hashing import fingerprint
 from detect.model.calibration import Calibration
 from detect.structures import Detections
 from detect.training.method import Method
+from detect.training.passes import Scenes
 from detect.training.platt import fit_calibration
 
 TINY = (
@@ -108,10 +108,11 @@ def test_an_image_gives_no_negatives_for_a_class_that_nobody_looked_for(scenes, 
     assert 0 not in data.background_images(0)
 
 
-def test_a_few_more_photos_keep_the_codebook(scenes, tmp_path):
+def test_a_few_more_photos_keep_the_codebook_and_the_maps(scenes, tmp_path):
     method, run = build("features.step_px=12", "features.words=32"), runner(tmp_path)
     sets = (replace(scenes, samples=scenes.samples[:count]) for count in (12, 15, 16))
-    before, after, refitted = (fingerprint(method.frontend(run, own)) for own in sets)
+    maps = (Scenes(run, method.frontend(run, own), own.samples).maps[0] for own in sets)
+    before, after, refitted = (stage.paths[0] for stage in maps)
     assert before == after != refitted
 
 
