@@ -14,6 +14,8 @@ from detect.evaluation import evaluate
 from detect.evaluation.curves import Curve
 from detect.evaluation.review import suspects, unlabelled_class_warnings
 from detect.model.calibration import Calibration
+from detect.proposals import SelectiveSearch
+from detect.proposals.votes import Votes
 from detect.structures import Detections
 from detect.training.method import Method
 from detect.training.passes import Scenes
@@ -114,6 +116,12 @@ def test_a_few_more_photos_keep_the_codebook_and_the_maps(scenes, tmp_path):
     maps = (Scenes(run, method.frontend(run, own), own.samples).maps[0] for own in sets)
     before, after, refitted = (stage.paths[0] for stage in maps)
     assert before == after != refitted
+
+
+def test_folds_use_the_proposer_that_the_whole_set_chose():
+    auto = build("features=dinov2", "proposals=auto").proposals
+    assert auto.like(SelectiveSearch()).kind == "selective_search"
+    assert auto.like(Votes(300)).kind == "untrained_votes"
 
 
 def test_training_on_every_image_from_python(tmp_path, monkeypatch):

@@ -32,6 +32,10 @@ class Proposer(Part):
         """The proposer to store, learned from labelled scenes that have no proposals yet."""
         return self
 
+    def like(self, fitted: "Proposer") -> "Proposer":
+        """What to fit to a fold, so that it makes the same choices as led to `fitted`."""
+        return self
+
     def open(self, path: str | None) -> Self:
         """The proposer of a stored model, with any file of boxes that the user gives."""
         if path is not None:

@@ -158,7 +158,8 @@ class Method:
         if folds == 1:
             validation = Validation.of(run, twin, dataset, data.held_photos)
         else:
-            validation = Validation.join(dataset, list(self._folds(run, dataset, frontend, folds)))
+            alike = replace(self, proposals=self.proposals.like(detector.frontend.proposer))
+            validation = Validation.join(dataset, list(alike._folds(run, dataset, frontend, folds)))
         calibration = fit_calibration(validation.curves(), detector.calibration)
         labelled = run.once("labelled objects", remember_objects, data)
         detector = replace(detector, calibration=calibration, labelled=labelled).to(data.device)

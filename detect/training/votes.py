@@ -73,3 +73,8 @@ class VotesOrSearch(SelectiveSearch, kind="votes_or_search"):
         checked = votes.adapt(data.framing.pixels)
         recall = data.scenes.run.once("votes", _held_out_recall, data, checked)
         return votes if recall >= LEAST_RECALL else search
+
+    def like(self, fitted: Proposer) -> Proposer:
+        if fitted.kind == Votes.kind:
+            return UntrainedVotes(self.limit)
+        return SelectiveSearch(self.limit, self.seed)
