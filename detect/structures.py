@@ -174,7 +174,7 @@ class Detections(Table):
     keypoints: Tensor | None = None
     """(N, K, 3), likewise: x, y and visibility, which is 0 where there is none."""
     adjustments: Tensor | None = None
-    """(N,) the part of each score that came from the boxes around it, in suppression."""
+    """(N,) the part of each score that came from the boxes around it, and from its heat."""
     earlier: Tensor | None = None
     """(N, 5) if a score keeps some of the one before rescoring: the box that had that score, in
     fractions of `proposals`, and its weight."""

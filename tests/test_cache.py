@@ -52,7 +52,16 @@ CHANGES = {
         "features.upsample": 0.8, "rescore": True, "proposals.limit": 300, "seed": 1,
     },
 }  # fmt: skip
-ELSEWHERE = {"edges", "matching", "matching_words", "crowds", "features", "proposals", "pooler"}
+ELSEWHERE = {
+    "edges",
+    "heat_weight",
+    "matching",
+    "matching_words",
+    "crowds",
+    "features",
+    "proposals",
+    "pooler",
+}
 ELSEWHERE |= {"prefer_labelled", "matching_root"}  # test_arpool_paper.py
 ELSEWHERE |= {"dense_transfer"}  # test_dense_transfer.py
 

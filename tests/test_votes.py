@@ -123,7 +123,12 @@ def test_edges_tighten_loose_boxes_and_merge_duplicates(parts, device):
 def test_blank_images_of_any_size_give_proper_boxes(parts, size, count):
     pixels = torch.zeros(3, *size, dtype=torch.uint8)
     boxes = parts[0].cpu()(scene(pixels)).boxes
-    moved = refine(parts[1], pixels, boxes[:count], torch.zeros(count, dtype=torch.int64)).boxes
+    moved = refine(
+        replace(parts[1], heat_weight=1),
+        pixels,
+        boxes[:count],
+        torch.zeros(count, dtype=torch.int64),
+    ).boxes
     assert len(boxes) and len(moved) == count
     for own in boxes, moved:
         assert (own[:, 2:] > own[:, :2]).all() and (own >= 0).all()
@@ -172,3 +177,11 @@ def test_auto_zoom_follows_the_small_objects(monkeypatch):
     zooms = [Backbone("any", zoom="auto").adapt(px, 0, CPU).zoom for px in (200, 45, 35, 10)]
     assert zooms == [0.9, 0.9, 1.1, 1.29]
     assert Backbone("any", zoom=2).adapt(200, 0, CPU).zoom == 2
+
+
+def test_heat_raises_the_right_class_and_is_recorded(parts):
+    image = drawn(100)
+    labels = torch.stack([1 - image.labels[0], image.labels[0]])
+    found = refine(replace(parts[1], heat_weight=3), image.source, image.boxes[[0, 0]], labels)
+    assert found.labels.tolist() == labels.flip(0).tolist()
+    torch.testing.assert_close(found.scores - found.adjustments, torch.tensor([-1.0, 0.0]))

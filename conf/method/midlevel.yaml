@@ -27,6 +27,7 @@ method:
   box_penalty: 2.0  # the ridge penalty of box regression
   rescore: true  # score each box again where regression put it
   edges: auto  # move each side of a detection by its own regression; auto is with a backbone
+  heat_weight: 1.25  # with edges: raise a score by its class's mean heat in the box; 0 is off
   nms_iou: 0.3  # a box is suppressed above this IoU with a better one of its class
   blend: 0.25  # average the boxes that score about this close to a detection; 0 is off
   support: 0.25  # raise a score by the boxes that agree with it; 0 is off

@@ -5,6 +5,7 @@ One regressor serves all classes and sides, so each side is described as if it w
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import torch
 import torch.nn.functional as F
@@ -17,12 +18,14 @@ from detect.features.heat import CENTRE, CLASSES, SIDES, Cells, Heat, cell_centr
 from detect.linear.rectified import RectifiedRidge
 from detect.model.head import Scorer
 from detect.model.refiners import Refiner
+from detect.model.suppression import best_first
 from detect.structures import Detections
 
 INSIDE, OUTSIDE, ACROSS = 12, 4, 12
 """A box is sampled at so many steps, and so many more beyond each side. A side sees `ACROSS`."""
 PIXEL_STEPS, PIXEL_REACH = 16, 0.12
 """The image is sampled at so many steps across a side, to this share of the box each way."""
+NEUTRAL_HEAT = 0.3
 FEWEST_REFINED, CELLS_PER_REFINED = 30, 12
 
 
@@ -36,14 +39,25 @@ def _lines(boxes: Tensor, fractions: Tensor) -> tuple[Tensor, ...]:
     return (boxes[:, :2, None] + sides(boxes)[..., None] * fractions).unbind(1)
 
 
+def _shares(cells: Cells, boxes: Tensor) -> Tensor:
+    """(n, H, W) the share of each cell that lies in each box."""
+    x, y = (
+        (at + 0.5).minimum(boxes[:, axis + 2, None]) - (at - 0.5).maximum(boxes[:, axis, None])
+        for axis, at in enumerate(cell_centres(cells.heat))
+    )
+    return y.relu()[..., None] * x.relu()[:, None]
+
+
+def _mean_heat(cells: Cells, boxes: Tensor, labels: Tensor) -> Tensor:
+    """(n,) of each box's class, inside it."""
+    shares = _shares(cells, boxes)
+    return (shares * cells.heat[CLASSES][labels]).sum((1, 2)) / (shares.sum((1, 2)) + 1e-6)
+
+
 def _map_profiles(cells: Cells, boxes: Tensor, labels: Tensor) -> Tensor:
     """(n, 4, F) the mean and the maximum of some maps along each side, at steps across it."""
     own = cells.heat[CLASSES][labels]
-    x, y = (
-        (at + 0.5).minimum(boxes[:, axis + 2, None]) - (at - 0.5).maximum(boxes[:, axis, None])
-        for axis, at in enumerate(cell_centres(own))
-    )
-    weights = y.relu()[..., None] * x.relu()[:, None] * own.clamp(min=0.01)
+    weights = _shares(cells, boxes) * own.clamp(min=0.01)
     likeness = cells.likeness(F.normalize(weights.flatten(1) @ cells.looks, dim=2))
 
     steps = (torch.arange(-OUTSIDE, INSIDE + OUTSIDE, device=boxes.device) + 0.5) / INSIDE
@@ -93,7 +107,7 @@ def side_features(
     room = torch.cat([boxes[:, :2], far_corner(cells.heat) - boxes[:, 2:]], 1) / lengths
     upright = constant((0, 1, 0, -1), boxes.device, torch.float32).expand_as(room)
     shape = [lengths.log(), lengths.roll(1, 1).log(), room.clamp(-0.4, 0.4), upright, upright.abs()]
-    profiles = cells.in_pieces(lambda *some: _map_profiles(cells, *some), boxes, labels)
+    profiles = cells.in_pieces(partial(_map_profiles, cells), boxes, labels)
     return torch.cat([profiles, torch.stack(shape, 2), _pixel_profiles(image, pixel_boxes)], 2)
 
 
@@ -110,6 +124,8 @@ class EdgeRefinement(Refiner, kind="edges"):
     """Each gives a side's shift inward, as a share of the box."""
     iou: float = 0.6
     """Of an NMS afterwards, since two detections may have moved onto one object."""
+    heat_weight: float = 0.0
+    """A score gains this times the mean heat of its class in its box, less `NEUTRAL_HEAT`."""
 
     def forward(self, found: Detections, scorer: Scorer) -> Detections:
         level, image = scorer.scene.pyramid()[0], scorer.scene.image().float()
@@ -121,4 +137,12 @@ class EdgeRefinement(Refiner, kind="edges"):
             shifts = regressor(features.flatten(0, 1)).view(-1, 4).clamp(-0.35, 0.35)
             boxes = (boxes + shifts * inward(boxes)).clamp(min=0).minimum(corner)
         found = replace(found, boxes=torch.cat([boxes, found.boxes[count:]]))
-        return found[batched_nms(found.boxes, found.scores, found.labels, self.iou).sort().values]
+        found = found[batched_nms(found.boxes, found.scores, found.labels, self.iou).sort().values]
+        if not self.heat_weight:
+            return found
+        heat = cells.in_pieces(
+            partial(_mean_heat, cells), level.to_cells(found.boxes), found.labels
+        )
+        gains = self.heat_weight * (heat - NEUTRAL_HEAT)
+        adjustments = gains if found.adjustments is None else found.adjustments + gains
+        return best_first(replace(found, scores=found.scores + gains, adjustments=adjustments))

@@ -31,7 +31,7 @@ class Evidence:
     contributions: Tensor
     """(K,) each element's pooled responses times their SVM weights, over all regions."""
     bias: float
-    """What no element adds: the SVM's bias, and any adjustment that suppression made."""
+    """What no element adds: the SVM's bias, and `Detections.adjustments`."""
     strongest: Tensor
     """(up to 20,) the elements that add the most, strongest first."""
     boxes: Tensor
@@ -45,7 +45,7 @@ class CellMap:
     contributions: Tensor
     """(H, W) what each cell of the feature map adds."""
     bias: float
-    """What no cell adds: the model's bias, any adjustment that suppression made, and the share of
+    """What no cell adds: the model's bias, `Detections.adjustments`, and the share of
     pooled regions that lie beyond the image."""
     box: Tensor
     """(4,) the part of the image that the cells tile."""

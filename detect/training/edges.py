@@ -1,5 +1,7 @@
 """Learning to move the sides of boxes, from true boxes whose sides were moved at random."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 
@@ -45,9 +47,12 @@ def fit_edges(data: TrainingSet, heats: list[Heat]) -> EdgeRefinement:
     return EdgeRefinement(heats[-1], rounds)
 
 
-def learn_edges(data: TrainingSet, wanted: bool | str) -> EdgeRefinement | None:
+def learn_edges(
+    data: TrainingSet, wanted: bool | str, heat_weight: float = 0.0
+) -> EdgeRefinement | None:
     """The part that `method.edges` asks for, if any."""
     if not (is_backbone(data.extractors[0]) if wanted == "auto" else wanted):
         return None
     data = data.with_proposer(Proposer())  # As votes had it, so that both share the heat.
-    return data.scenes.run.once("edges", fit_edges, data, learn_heat(data))
+    edges = data.scenes.run.once("edges", fit_edges, data, learn_heat(data))
+    return replace(edges, heat_weight=heat_weight)

@@ -80,6 +80,7 @@ class Method:
     box_penalty: float
     rescore: bool
     edges: bool | str
+    heat_weight: float
     nms_iou: float
     blend: float
     support: float
@@ -107,7 +108,7 @@ class Method:
             check_dense("method.edges=true", self.features)
         check_number("method.box_penalty", self.box_penalty, 1e-6, 1e6)
         check_number("method.nms_iou", self.nms_iou, 0, 1)
-        for name in ("blend", "support", "nesting"):
+        for name in ("blend", "support", "nesting", "heat_weight"):
             check_number(f"method.{name}", getattr(self, name), 0, 10)
 
     def extractors(self) -> list[Extractor]:
@@ -193,7 +194,7 @@ class Method:
             image_hashes(dataset.samples),
             exclusion=Exclusion.fit(dataset),
             learned_masks=any(mask for image in dataset for mask in image.masks),
-            edges=learn_edges(data, self.edges),
+            edges=learn_edges(data, self.edges, self.heat_weight),
         ).to(data.device)
         twin = replace(detector, head=learned.validation_head).to(data.device)
         if self.dense_transfer:  # Not for the twin, since it holds keypoints of held-out objects.
