@@ -4,6 +4,7 @@ import io
 import json
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
 from typing import Any
@@ -116,6 +117,7 @@ def export_onnx(
     those of `Model.detect`. No other thread may use a model meanwhile.
     """
     check_exportable(detector)
+    detector = replace(detector, dense=None)  # The graph outputs no masks or keypoints.
     graph = _Graph(partial(_detect, detector), detector.selector(threshold, confidence))
     if not (find_spec("onnx") and find_spec("onnxruntime")):
         raise InputError("export needs two more packages; pip install onnx onnxruntime")
