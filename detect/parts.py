@@ -34,6 +34,9 @@ class Part(nn.Module):
 
     def __init_subclass__(cls, kind: str | None = None) -> None:
         cls.kind = kind or cls.__name__
+        modules = {cls.__module__, _kinds.get(cls.kind, cls).__module__}
+        if kind and len(modules) > 1 and any(name.startswith("detect.") for name in modules):
+            raise InputError(f"detect has a part of kind {cls.kind!r}; give yours another kind")
         _kinds[cls.kind] = dataclasses.dataclass(eq=False, repr=False)(cls)
         for field in dataclasses.fields(cls):
             if field.name in vars(cls):  # A default on the class would hide a buffer.
@@ -48,7 +51,7 @@ class Part(nn.Module):
         if isinstance(value, list | tuple) and any(isinstance(item, Part) for item in value):
             value = nn.ModuleList(value)
         if type(value) is Tensor:
-            self.register_buffer(name, value)
+            self.register_buffer(name, value.contiguous())  # As a checkpoint gives it back.
         else:
             super().__setattr__(name, value)
 

@@ -19,6 +19,7 @@ SMALL = {
     "arpool": [
         "method=arpool",
         "data.images=24",
+        "data.folds=1",
         "features.words=128",
         "method.exemplars=4",
         "method.N_train=20",
@@ -26,6 +27,7 @@ SMALL = {
     "midlevel": [
         "method=midlevel",
         "data.images=24",
+        "data.folds=1",
         "method.elements=30",
         "method.localisers=5",
         "method.window_cells=4",

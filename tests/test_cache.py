@@ -10,6 +10,7 @@ import pytest
 from commands import build, runner, write_demo
 from PIL import Image, ImageOps
 
+from detect import files
 from detect.arpool import clustering, regression, svr
 from detect.data import read_dataset
 from detect.data.demo import demo_dataset
@@ -23,7 +24,8 @@ from detect.training.passes import find_all
 BASES = {
     "arpool": "method=arpool method.N=8 method.N_train=8 method.exemplars=2 "
     "method.most_matches=15 method.most_hard_negatives=5",
-    "midlevel": "method=midlevel method.elements=6 method.localisers=2 method.dimensions=12",
+    "midlevel": "method=midlevel method.elements=6 method.ranked=8 method.localisers=2 "
+    "method.dimensions=12",
 }
 FEATURES = {
     "arpool": "features.step_px=12 features.words=32",
@@ -47,7 +49,7 @@ CHANGES = {
         "dimensions": 8, "reach": 1.2, "positive_iou": 0.6, "negative_iou": 0.1, "C": 3.0,
         "box_regression": False, "box_penalty": 9.0, "nms_iou": 0.6, "blend": 0.0,
         "support": 0.1, "nesting": 0.4, "dilation": 2.0, "overhang": 0.0, "all_levels": True,
-        "response_threshold": "null", "positive_weight": 1.0, "box_iou": 0.6,
+        "response_threshold": "null", "positive_weight": 1.0, "box_iou": 0.6, "ranked": 12,
         "features.levels_per_octave": 2, "features.test_levels_per_octave": 2,
         "features.upsample": 0.8, "rescore": True, "proposals.limit": 300, "seed": 1,
     },
@@ -69,7 +71,6 @@ ELSEWHERE |= {"dense_transfer"}  # test_dense_transfer.py
 @pytest.fixture(autouse=True)
 def low_caps(monkeypatch):
     """Limits that only a large dataset would reach."""
-    monkeypatch.setattr(elements, "MOST_ELEMENTS", 8)
     monkeypatch.setattr(elements, "MOST_LOCALISERS", 2)
     monkeypatch.setattr(examples, "HARD_NEGATIVES", (100, 200))
     monkeypatch.setattr(clustering, "MOST_CLUSTERED", 3)
@@ -232,3 +233,9 @@ def test_a_full_disk_leaves_no_partial_entry(dataset, warm, tmp_path):
         outcome(method("arpool"), dataset, tmp_path)
     assert not list(tmp_path.rglob("*.part"))
     assert outcome(method("arpool"), dataset, tmp_path) == outcome(method("arpool"), dataset, warm)
+
+
+def test_keys_do_not_follow_the_state_of_the_process(tmp_path):
+    before = stage_key(files.write_text)
+    files.protect(tmp_path)
+    assert stage_key(files.write_text) == before

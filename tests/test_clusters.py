@@ -29,7 +29,7 @@ def test_two_processes_agree_with_one(trained_on_cpu, tmp_path):
 def test_two_nodes_agree_with_one_process(trained_on_cpu, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = str(free.getsockname()[1])
-    shared = os.environ | {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "OMP_NUM_THREADS": "1"}
+    shared = os.environ | {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port}
     arguments = *SMALL[trained_on_cpu.name], "trainer.num_nodes=2", *places(tmp_path)
     for node in [start("train", *arguments, env=shared | {"NODE_RANK": rank}) for rank in "01"]:
         finish(node)

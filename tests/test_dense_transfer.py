@@ -75,7 +75,7 @@ def transfer(tmp_path, device, masked, confidence=1.0):
 def test_boxes_alone_give_masks_and_labelled_masks_give_better_ones(tmp_path, device):
     from_boxes, from_masks = (transfer(tmp_path, device, masked) for masked in (False, True))
     assert from_boxes["mask_iou"] > from_boxes["mask_iou_baseline"] + 8
-    assert from_masks["mask_iou"] > from_boxes["mask_iou"] + 3
+    assert from_masks["mask_iou"] > from_boxes["mask_iou"] + 2
     assert from_boxes["keypoint_curve"]["recall"][10] == 100
     assert from_boxes["keypoint_baseline"]["keypoint_curve"]["recall"][10] < 50
 

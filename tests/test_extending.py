@@ -9,6 +9,7 @@ import torch
 from commands import ROOT, SMALL, read_json, run, scores, without_images, write_demo
 
 import detect
+from detect.features import Hog
 from detect.proposals import FileProposals
 from detect.scenes import Photo
 
@@ -26,7 +27,7 @@ def test_the_page_on_extending_runs(tmp_path, cache_dir, monkeypatch):
     assert scores(tmp_path / "mine")["voc07_map"] > 30
     detector = detect.load("mine/model.ckpt").detector
     parts = detector.frontend.extractors[0], detector.frontend.proposer, detector.head.pooler
-    assert [part.kind for part in parts] == ["edges", "large_boxes", "root_averages"]
+    assert [part.kind for part in parts] == ["my_edges", "large_boxes", "root_averages"]
 
 
 @pytest.mark.parametrize("method", SMALL)
@@ -46,7 +47,7 @@ def test_training_and_predicting_on_proposals_from_a_file(method, tmp_path, cach
     x1, y1, x2, y2 = detect.read_dataset("csv", tmp_path / "data")[0].boxes[0].tolist()
     file.rename(other := tmp_path / "other.json")
     other.write_text(json.dumps([{"image_id": "0", "bbox": [x1, y1, x2 - x1, y2 - y1]}]))
-    photo = f"model={tmp_path}/run/model.ckpt", f"source={tmp_path}/data/0.png", "threshold=-9"
+    photo = f"model={tmp_path}/run/model.ckpt", f"source={tmp_path}/data/0.png", "threshold=-inf"
     with pytest.raises(SystemExit, match="give proposals.path=FILE"):
         run("predict", *photo, f"run_dir={tmp_path / 'found'}")
     run("predict", *photo, f"proposals.path={other}", f"run_dir={tmp_path / 'found'}")
@@ -80,3 +81,8 @@ def test_rows_are_matched_to_one_photo_or_refused(keys, photos, outcome, tmp_pat
     else:
         assert proposer._key(photos[0]) == outcome
         assert torch.equal(proposer._boxes[outcome], torch.tensor([[1.0, 2, 4, 6]]))
+
+
+def test_a_part_cannot_take_the_kind_of_a_built_in_one():
+    with pytest.raises(detect.InputError, match="kind 'hog'; give yours another"):
+        type("Mine", (Hog,), {"__module__": __name__}, kind="hog")

@@ -203,7 +203,7 @@ def test_a_trained_model_finds_and_explains_objects_in_a_wide_view(trained):
     one = found[int((box_iou(found.boxes, expected)[:, 0] > 0.6).nonzero()[0])]
     (why,) = one.explain()
     if why.evidence is None:
-        assert why.exemplar == one.exemplars and one.masks.any()
+        assert why.parts.any() and one.masks.any()
     else:
         total = why.evidence.contributions.sum() + why.evidence.bias
         assert total.item() == pytest.approx(one.scores.item(), abs=0.02)

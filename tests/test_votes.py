@@ -20,7 +20,7 @@ from detect.parts import assemble, describe
 from detect.proposals import Proposer
 from detect.scenes import Photo
 from detect.structures import Dataset, Detections, Sample
-from detect.training import edges, votes
+from detect.training import edges, heat, votes
 from detect.training.examples import TrainingSet
 from detect.training.passes import Scenes
 
@@ -144,6 +144,15 @@ def test_nothing_is_learned_from_held_out_images(data, parts, tmp_path):
     assert data.held_out and other.held_out == data.held_out
     again = [votes.UntrainedVotes(60).fit(other), edges.learn_edges(other, True)]
     assert fingerprint(again) == fingerprint(parts)
+
+
+def test_heat_learns_background_when_no_image_is_labelled_for_every_class(tmp_path):
+    samples = [drawn(n).without([CLASSES[n % 2]], CLASSES) for n in range(24)]
+    samples = [one for one in samples if len(one.boxes) == 2]
+    assert all(one.unlabelled for one in samples)
+    fitted = heat.fit_heat(training_set(tmp_path, samples))[-1]
+    empty = drawn(100).source[2:].expand(3, -1, -1)
+    assert fitted(scene(empty).pyramid()[0]).heat[0].mean() < 0.2
 
 
 def test_the_experiments_keep_selective_search_and_their_boxes():

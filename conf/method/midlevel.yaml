@@ -7,8 +7,9 @@ defaults:
 
 method:
   _target_: detect.midlevel.training.MidLevel
-  elements: auto  # per class; auto is up to 500, by the number of objects
+  elements: auto  # per class; auto is up to `ranked`, by the number of objects
   localisers: auto  # further elements that match the whole box; auto is up to 50
+  ranked: 100  # elements that mining ranks for each class, or `elements` if that is more
   miner: means  # or modes, the published objective, or singh, the paper's comparison
   regions: 7  # pooling regions: 5 or 7
   window_cells: 1  # an element's side

@@ -4,3 +4,4 @@ features:
 
 method:
   dense_transfer: false
+  ranked: 500

@@ -18,7 +18,7 @@ from detect.threads import on_threads
 from detect.training.examples import TrainingSet
 from detect.training.stages import Stage
 
-MOST_ELEMENTS, MOST_LOCALISERS = 500, 50
+MOST_LOCALISERS = 50
 AVERAGE_PX, FIRING_PX = 32, 64
 AVERAGED_FIRINGS, SHOWN_FIRINGS = 10, 3
 
@@ -41,9 +41,9 @@ def whiten(data: TrainingSet, size_cells: int, dimensions: int) -> Embedding:
     return Embedding.fit(sample_windows(data, size_cells, 40_000), size_cells, dimensions)
 
 
-def to_rank(elements: int | None, localisers: int | None) -> tuple[int, int]:
+def to_rank(elements: int | None, localisers: int | None, usual: int) -> tuple[int, int]:
     """Mining ranks at least the usual numbers, so that asking for fewer does not repeat it."""
-    return max(MOST_ELEMENTS, elements or 0), max(MOST_LOCALISERS, localisers or 0)
+    return max(usual, elements or 0), max(MOST_LOCALISERS, localisers or 0)
 
 
 def mine_class(
@@ -79,7 +79,7 @@ def top_elements(
     """The best of each class. A count of None follows the class's number of objects."""
     kept = []
     for (parts, wholes), objects in zip(mined, map(len, data.objects)):
-        kept.append(parts[: elements or min(MOST_ELEMENTS, 20 + 4 * objects)])
+        kept.append(parts[: elements or 20 + 4 * objects])
         kept.append(wholes[: min(MOST_LOCALISERS, objects) if localisers is None else localisers])
     return concatenate(kept)
 

@@ -15,6 +15,7 @@ class Settings(Method):
     pooler: Pooler
     elements: int | str
     localisers: int | str
+    ranked: int
     miner: str
     regions: int
     window_cells: int
@@ -34,6 +35,7 @@ class Settings(Method):
         self.check(self.pooler.needs, "hog, fc7, dinov2 or timm")
         check_count("method.elements", self.elements, auto=True)
         check_count("method.localisers", self.localisers, 0, auto=True)
+        check_count("method.ranked", self.ranked)
         check_choice("method.miner", self.miner, MINERS)
         check_choice("method.regions", self.regions, (5, 7))
         check_choice("method.window_cells", self.window_cells, range(1, 7))

@@ -29,7 +29,7 @@ class MidLevel(Settings):
         # Section 3.2: mine each class's elements, and keep the best.
         embedding = run.once("whitening", whiten, data, size, self.dimensions)
         frame = MiningFrame(self.dilation, self.overhang, self.reach, self.all_levels)
-        mining = embedding, self.miner, frame, to_rank(*self.counts())
+        mining = embedding, self.miner, frame, to_rank(*self.counts(), self.ranked)
         mined = run.each("mining", mine_class, classes, data, *mining, heavy=True)
         elements = top_elements(data, mined, *self.counts())
 

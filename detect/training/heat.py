@@ -32,6 +32,8 @@ DIMENSIONS, CLUSTERS, CLUSTERED_CELLS = 256, 1024, 16_000
 LEAST_COSINE = 0.14
 """From which a cell responds to the centre of a cluster."""
 PENALTY, FOLDS = 0.04, 5
+LEAST_COMPLETE = 0.3
+"""If a smaller share of the images is labelled for every class, all of them give background."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,28 +98,36 @@ class Lessons:
                 for label in labels:
                     counts[label] += 1
         self.objects = sum(counts)
+        complete = sum(not data.dataset[index].unlabelled for index in self.images)
+        self.needs_background = complete < LEAST_COMPLETE * len(self.images)
 
     def each(self, total: int, most: int) -> int:
         """How many rows an object gives, for about `total` in all."""
         return min(most, math.ceil(total / self.objects))
 
     def gather(
-        self, name: str, rows: Callable[[Lesson], tuple[Tensor, ...]], empty: bool = False
+        self,
+        name: str,
+        rows: Callable[[Lesson], tuple[Tensor, ...]],
+        empty: bool = False,
+        most: int | None = None,
     ) -> list[Tensor]:
-        """The `rows` of all images with objects, and if `empty` of the others too, joined."""
+        """The joined `rows` of the images with objects, and if `empty` of the others too."""
         data = self.data
 
         def one(place: int) -> tuple[Tensor, ...]:
             index = self.images[place]
             truth, own = data.truth(index), data.labels[index]
+            # After an image's own objects comes the crowd that stands for its unlabelled classes.
+            known = len(data.dataset[index].boxes) if self.needs_background else None
+            unsure = truth.boxes[:known][truth.difficult[:known].any(1)]
             labels = send(list(own.values()), data.device, torch.int64)
-            unsure, random = truth.boxes[truth.difficult.any(1)], generator(data.seed, name, index)
-            boxes = data.boxes(index, list(own))
+            boxes, random = data.boxes(index, list(own)), generator(data.seed, name, index)
             lesson = Lesson(data.scenes[index], boxes, labels, unsure, place % FOLDS, random)
             return on_device(data.device, rows, lesson)
 
         places = [place for place, index in enumerate(self.images) if empty or data.labels[index]]
-        return [torch.cat(pieces) for pieces in zip(*on_threads(one, places))]
+        return [torch.cat(pieces) for pieces in zip(*on_threads(one, places[:most]))]
 
 
 def _cells(lesson: Lesson, per_image: int, per_object: int, classes: int) -> tuple[Tensor, ...]:

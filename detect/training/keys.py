@@ -50,6 +50,17 @@ def _file(module: str) -> bytes:
     return Path(spec.origin).read_bytes() if spec and spec.origin else b""
 
 
+def _constants(scope: dict[str, Any], names: list[str]) -> dict[str, Any]:
+    """The named globals of a module, without the state that this package keeps for a process."""
+    is_ours = scope["__name__"].startswith("detect.")
+    return {
+        name: scope[name]
+        for name in names
+        if name in scope
+        and not (is_ours and name.islower() and isinstance(scope[name], set | list | dict | str))
+    }
+
+
 class _Reader:
     def __init__(self, classes: set[type]) -> None:
         """An installed package is the user's own code if it defines one of the parts in use."""
@@ -78,10 +89,10 @@ class _Reader:
             return function.__qualname__, self._value(getattr(function, "__wrapped__", None))
         codes = list(_with_nested(function.__code__))
         names = sorted({name for code in codes for name in code.co_names})
-        used = {name: function.__globals__[name] for name in names if name in function.__globals__}
+        used = _constants(function.__globals__, names)
         for module in [value for value in used.values() if isinstance(value, ModuleType)]:
             if self._is_own(module.__name__):
-                used[f"{module.__name__}."] = [vars(module).get(name) for name in names]
+                used[f"{module.__name__}."] = _constants(vars(module), names)
         imports = [
             _file(instruction.argval)
             for code in codes

@@ -1,8 +1,8 @@
 """Learning where cells vote, and choosing between votes and selective search."""
 
+from dataclasses import replace
 from statistics import median
 
-import torch
 from torch import Tensor
 
 from detect.boxes import iou
@@ -18,7 +18,7 @@ VOTERS, VOTERS_PER_OBJECT = 30_000, 100
 PROJECTIONS, PENALTY = 1024, 3.0
 FEWEST_OBJECTS, FEWEST_PER_CLASS, MOST_PER_IMAGE, LEAST_RECALL = 150, 25, 6, 0.85
 """Outside these limits, `proposals=auto` is selective search."""
-CHECKED_IMAGES = 100
+CHECKED_IMAGES = 60
 
 
 def _voters(lesson: Lesson, heat: Heat, per_object: int) -> tuple[Tensor, Tensor]:
@@ -49,15 +49,15 @@ class UntrainedVotes(Votes, kind="untrained_votes"):
         return Votes(self.limit, heats[-1], data.scenes.run.once("votes", fit_votes, data, heats))
 
 
-def _held_out_recall(data: TrainingSet, votes: Proposer) -> float:
-    """The share of the held-out objects that have a proposal at IoU 0.5, or 1 if there are none."""
+def _recall(data: TrainingSet, votes: Votes, heats: list[Heat]) -> float:
+    """The share of objects with a proposal at IoU 0.5, through heat that has not seen them."""
 
-    def best(index: int) -> Tensor:
-        true = data.boxes(index, list(data.labels[index]))
-        return iou(true, votes(data.scenes[index]).boxes).amax(1)
+    def best(lesson: Lesson) -> tuple[Tensor]:
+        boxes = replace(votes, heat=heats[lesson.fold])(lesson.scene).boxes
+        return (iou(lesson.boxes, boxes).amax(1),)
 
-    overlaps = [best(index) for index in data.held_out[:CHECKED_IMAGES] if data.labels[index]]
-    return float((torch.cat(overlaps) >= 0.5).float().mean()) if overlaps else 1.0
+    (overlaps,) = Lessons(data).gather("recall", best, most=CHECKED_IMAGES)
+    return float((overlaps >= 0.5).float().mean())
 
 
 class VotesOrSearch(SelectiveSearch, kind="votes_or_search"):
@@ -71,7 +71,7 @@ class VotesOrSearch(SelectiveSearch, kind="votes_or_search"):
             return search
         votes = UntrainedVotes(self.limit).fit(data)
         checked = votes.adapt(data.framing.pixels)
-        recall = data.scenes.run.once("votes", _held_out_recall, data, checked)
+        recall = data.scenes.run.once("votes", _recall, data, checked, learn_heat(data))
         return votes if recall >= LEAST_RECALL else search
 
     def like(self, fitted: Proposer) -> Proposer:

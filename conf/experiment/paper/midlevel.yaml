@@ -11,6 +11,7 @@ method:
   miner: modes
   elements: 500
   localisers: 50
+  ranked: 500
   window_cells: 6
   dilation: 1.25
   overhang: 0.0
