@@ -231,8 +231,8 @@ class Model:
                     continue
                 moment = {"frame": frame.number, "seconds": frame.seconds} if frame else {}
                 origins[position] = {"model": self, "pixels": pixels, "photo": photo, **moment}
-            frontend.extract(list(scenes.values()))
-            found |= {position: detector(scene)[0] for position, scene in scenes.items()}
+            frontend.load(whole := list(scenes.values()))
+            found |= {position: own for position, (own, _) in zip(scenes, detector.batch(whole))}
             for position, own in found.items():
                 origins[position]["uncertainty"] = uncertainty(own)
                 outcomes[position] = Result(**vars(select(own)), **origins[position])

@@ -43,7 +43,7 @@ class Scene:
     propose: Callable[["Scene"], Regions]
     extract: Callable[["Scene", int], list["FeatureMap"]]
     pyramids: dict[int, list["FeatureMap"]] = field(default_factory=dict, init=False)
-    _regions: Regions | None = field(default=None, init=False)
+    proposed: Regions | None = field(default=None, init=False)
 
     @property
     def scale(self) -> Tensor:
@@ -56,9 +56,9 @@ class Scene:
         return self.pixels().to(self.device, non_blocking=True)
 
     def regions(self) -> Regions:
-        if self._regions is None:
-            self._regions = self.propose(self)
-        return self._regions
+        if self.proposed is None:
+            self.proposed = self.propose(self)
+        return self.proposed
 
     def pyramid(self, extractor: int = 0) -> list["FeatureMap"]:
         """The maps that one of `extractors` gives."""

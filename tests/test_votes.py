@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 import torch
@@ -116,6 +117,23 @@ def test_edges_tighten_loose_boxes_and_merge_duplicates(parts, device):
         found = refine(parts[1], image.source, loose, image.labels.repeat(2), device)
         assert found.scores.tolist() == [0, -1]
         assert iou(found.boxes, image.boxes).diagonal().min() > 0.88
+
+
+@pytest.mark.filterwarnings("error:There is a performance drop")  # An operation is not batched.
+def test_a_batch_gives_what_its_images_give_alone(parts, device):
+    images = [drawn(100), drawn(101, (104, 160)), drawn(102), drawn(103), drawn(104), drawn(105)]
+    scenes = [scene(one.source, device) for one in images]
+    proposer, refiner = (part.to(device) for part in parts)
+    scorers = [SimpleNamespace(scene=own) for own in scenes]
+    found = [
+        Detections(one.boxes + 2, torch.tensor([1.0, 0.0]), one.labels, CLASSES)[:count].to(device)
+        for one, count in zip(images, [2, 2, 1, 2, 0, 0])
+    ]
+    with torch.inference_mode(), mock.patch("torch.vmap", wraps=torch.vmap) as vmap:
+        together = proposer.batch(scenes) + refiner.batch(found, scorers)
+    assert vmap.call_count == 2
+    for one, alone in zip(together, [*map(proposer, scenes), *map(refiner, found, scorers)]):
+        torch.testing.assert_close(one.boxes[:10], alone.boxes[:10], atol=0.05, rtol=0)
 
 
 @pytest.mark.parametrize("size", [(8, 8), (8, 200), (320, 480)])

@@ -15,7 +15,7 @@ from detect.model.dense import DenseTransfer
 from detect.model.exclusion import Exclusion
 from detect.model.explanation import Explanation
 from detect.model.frontend import Frontend
-from detect.model.head import Head
+from detect.model.head import Head, Scorer
 from detect.model.labelled import LabelledObjects
 from detect.model.refiners import Refiner
 from detect.model.suppression import Suppression
@@ -23,6 +23,11 @@ from detect.parts import Part
 from detect.scenes import Scene
 from detect.structures import Detections, Sample
 from detect.threads import on_device
+
+Outcome = tuple[Detections, Detections | None]
+"""The detections, best first, and the head's candidates if it found them by matching.
+
+Both are on the CPU, in the pixels of the original photo."""
 
 
 def _in_photo(found: Detections, scene: Scene) -> Detections:
@@ -65,21 +70,26 @@ class Detector(Part, kind="detector"):
     edges: Refiner | None = None
     """Tightens the boxes that suppression keeps."""
 
-    def forward(self, scene: Scene) -> tuple[Detections, Detections | None]:
-        """The detections, best first, and the head's candidates if it found them by matching.
+    def forward(self, scene: Scene) -> Outcome:
+        return self.batch([scene])[0]
 
-        Both are on the CPU, in the pixels of the original photo.
-        """
-        return on_device(scene.device, self._detect, scene.loaded())
+    def batch(self, scenes: Sequence[Scene]) -> list[Outcome]:
+        """`forward` for each of some scenes on one device. Parts may share work between them."""
+        loaded = [scene.loaded() for scene in scenes]
+        return on_device(scenes[0].device, self._detect, loaded) if scenes else []
 
-    def _detect(self, scene: Scene) -> tuple[Detections, Detections | None]:
-        scorer = self.head(scene)
-        found = candidates = scorer.candidates()
+    def _detect(self, scenes: list[Scene]) -> list[Outcome]:
+        scorers = list(map(self.head, scenes))
+        found = candidates = [scorer.candidates() for scorer in scorers]
         for refiner in self.refiners:
-            found = refiner(found, scorer)
-        found = self.suppression(found, scene.size)
-        found = scorer.annotate(found if self.edges is None else self.edges(found, scorer))
-        found = self.calibration(found)
+            found = refiner.batch(found, scorers)
+        found = [self.suppression(own, scene.size) for own, scene in zip(found, scenes)]
+        if self.edges is not None:
+            found = self.edges.batch(found, scorers)
+        return list(map(self._finish, found, candidates, scorers))
+
+    def _finish(self, found: Detections, candidates: Detections, scorer: Scorer) -> Outcome:
+        found, scene = self.calibration(scorer.annotate(found)), scorer.scene
         if self.dense is not None:
             found = self.dense(found, scene, self.calibration.confident(found))
         return _in_photo(found, scene), _in_photo(candidates, scene) if self.head.matches else None

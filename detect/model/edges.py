@@ -14,7 +14,9 @@ from torchvision.ops import batched_nms
 
 from detect.boxes import sides
 from detect.devices import constant
+from detect.features.batching import across_images
 from detect.features.heat import CENTRE, CLASSES, SIDES, Cells, Heat, cell_centres, far_corner
+from detect.features.maps import FeatureMap
 from detect.linear.rectified import RectifiedRidge
 from detect.model.head import Scorer
 from detect.model.refiners import Refiner
@@ -116,6 +118,10 @@ def inward(boxes: Tensor) -> Tensor:
     return torch.cat([sides(boxes), -sides(boxes)], 1)
 
 
+def _most_refined(level: FeatureMap) -> int:
+    return FEWEST_REFINED + level.values.shape[0] * level.values.shape[1] // CELLS_PER_REFINED
+
+
 class EdgeRefinement(Refiner, kind="edges"):
     """Takes detections that are best first. It moves only the best, whose number suits the map."""
 
@@ -128,15 +134,34 @@ class EdgeRefinement(Refiner, kind="edges"):
     """A score gains this times the mean heat of its class in its box, less `NEUTRAL_HEAT`."""
 
     def forward(self, found: Detections, scorer: Scorer) -> Detections:
-        level, image = scorer.scene.pyramid()[0], scorer.scene.image().float()
-        cells, corner = self.heat(level), far_corner(image).repeat(2)
-        count = FEWEST_REFINED + cells.looks.shape[1] // CELLS_PER_REFINED
-        boxes, labels = found.boxes[:count], found.labels[:count]
+        return self.batch([found], [scorer])[0]
+
+    def batch(self, found: Sequence[Detections], scorers: Sequence[Scorer]) -> list[Detections]:
+        levels = [scorer.scene.pyramid()[0] for scorer in scorers]
+        images = [scorer.scene.image() for scorer in scorers]
+        best = [own[: _most_refined(level)] for own, level in zip(found, levels)]
+        boxes, labels = [own.boxes for own in best], [own.labels for own in best]
+        moved = across_images(self._move, levels, images, boxes, labels)
+        return [
+            self._settle(own, level, new, Cells(looks, heat))
+            for own, level, (new, looks, heat) in zip(found, levels, moved)
+        ]
+
+    def _move(
+        self, level: FeatureMap, image: Tensor, boxes: Tensor, labels: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The moved boxes, and the fields of the map's `Cells`."""
+        cells, image, corner = self.heat(level), image.float(), far_corner(image).repeat(2)
         for regressor in self.rounds:
             features = side_features(cells, image, level.to_cells(boxes), boxes, labels)
             shifts = regressor(features.flatten(0, 1)).view(-1, 4).clamp(-0.35, 0.35)
             boxes = (boxes + shifts * inward(boxes)).clamp(min=0).minimum(corner)
-        found = replace(found, boxes=torch.cat([boxes, found.boxes[count:]]))
+        return boxes, cells.looks, cells.heat
+
+    def _settle(
+        self, found: Detections, level: FeatureMap, moved: Tensor, cells: Cells
+    ) -> Detections:
+        found = replace(found, boxes=torch.cat([moved, found.boxes[len(moved) :]]))
         found = found[batched_nms(found.boxes, found.scores, found.labels, self.iou).sort().values]
         if not self.heat_weight:
             return found

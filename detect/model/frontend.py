@@ -42,3 +42,9 @@ class Frontend(Part, kind="frontend"):
         for number, extractor in enumerate(self.extractors if scenes else []):
             for scene, pyramid in zip(scenes, on_device(scenes[0].device, extractor, images)):
                 scene.pyramids[number] = pyramid
+
+    def load(self, scenes: Sequence[Scene]) -> None:
+        """Compute the maps and then the proposals of several scenes together."""
+        self.extract(scenes)
+        for scene, regions in zip(scenes, self.proposer.batch(scenes) if scenes else []):
+            scene.proposed = regions.to(scene.device)

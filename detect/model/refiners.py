@@ -1,5 +1,6 @@
 """The steps between a head's candidates and suppression."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
@@ -17,6 +18,10 @@ from detect.structures import Detections
 class Refiner(Part):
     def forward(self, found: Detections, scorer: Scorer) -> Detections:
         raise NotImplementedError
+
+    def batch(self, found: Sequence[Detections], scorers: Sequence[Scorer]) -> list[Detections]:
+        """`forward` for each image. Override it to share work between them."""
+        return list(map(self, found, scorers))
 
 
 class Shortlist(Refiner, kind="shortlist"):

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from detect.boxes import sides
 from detect.drawing.canvas import to_pil
-from detect.model.detector import Detector
+from detect.model.detector import Detector, Outcome
 from detect.model.explanation import Explanation
 from detect.model.seams import Look, in_core, is_cut, merge, moved
 from detect.model.tiling import Scale, Tile, Tiling
@@ -59,7 +59,7 @@ class TiledPhoto:
     def tiling(self) -> Tiling:
         return self.detector.frontend.tiling
 
-    def detect(self, scale: Scale) -> tuple[Detections, Detections | None]:
+    def detect(self, scale: Scale) -> Outcome:
         """As `Detector.forward`. Each detection records the tile that it was found in."""
         detector, tiling, size = self.detector, self.tiling, self.photo.size
         grids = tiling.grids(size, scale, detector.frontend.framing)
@@ -147,8 +147,8 @@ class TiledPhoto:
 
     def _detect(self, tiles: list[Tile]) -> list[Look]:
         scenes, looks = list(map(self._scene, tiles)), []
-        self.detector.frontend.extract(scenes)
-        for tile, (found, candidates) in zip(tiles, map(self.detector, scenes)):
+        self.detector.frontend.load(scenes)
+        for tile, (found, candidates) in zip(tiles, self.detector.batch(scenes)):
             rows = torch.tensor([*tile.window, *tile.size]).expand(len(found), -1)
             found = replace(moved(found, *tile.window[:2]), tiles=rows)
             candidates = None if candidates is None else moved(candidates, *tile.window[:2])

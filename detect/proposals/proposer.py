@@ -24,6 +24,10 @@ class Proposer(Part):
         """Ranked regions in the scene's pixels, on any device."""
         raise NotImplementedError
 
+    def batch(self, scenes: Sequence[Scene]) -> list[Regions]:
+        """`forward` for each scene. Override it to share work between them."""
+        return list(map(self, scenes))
+
     def adapt(self, pixels: int) -> Self:
         """Settle `auto` values, given the most pixels that a framed image has."""
         return self

@@ -3,6 +3,7 @@
 All geometry here is in cells. docs/proposals.md describes the method.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Self
 
@@ -14,6 +15,7 @@ from torchvision.ops import nms
 from detect.boxes import around, centres, sides
 from detect.devices import constant
 from detect.errors import check_count
+from detect.features.batching import across_images
 from detect.features.heat import (
     CENTRE,
     CLASSES,
@@ -24,11 +26,13 @@ from detect.features.heat import (
     cell_centres,
     far_corner,
 )
+from detect.features.maps import FeatureMap
 from detect.linear.rectified import RectifiedRidge
 from detect.parts import learned
 from detect.proposals.proposer import Proposer
 from detect.scenes import USUAL_PIXELS, Scene
 from detect.structures import Regions
+from detect.threads import on_device
 
 USUAL_LIMIT = 400
 SURROUNDINGS = (1.5, 3.5, 8.0)
@@ -131,24 +135,37 @@ class Votes(Proposer, kind="votes"):
         return replace(self, limit=usual) if self.limit == "auto" else self
 
     def forward(self, scene: Scene) -> Regions:
-        level = scene.pyramid()[0]
-        return Regions.from_boxes(scene.size, level.to_pixels(self.boxes(self.heat(level))))
+        return self.batch([scene])[0]
 
-    def boxes(self, cells: Cells) -> Tensor:
-        """(R, 4) in cells: votes from the hottest cell down, stretched votes, and small boxes.
+    def batch(self, scenes: Sequence[Scene]) -> list[Regions]:
+        levels = [scene.pyramid()[0] for scene in scenes]
+        boxes = on_device(scenes[0].device, self._boxes, levels)
+        return [Regions.from_boxes(scene.size, own) for scene, own in zip(scenes, boxes)]
 
-        They get up to a half, a quarter and a quarter of the limit.
-        """
-        count, limit = cells.looks.shape[1], int(self.limit)
+    def _boxes(self, levels: list[FeatureMap]) -> list[Tensor]:
+        cast = across_images(self._cast, levels)
+        return [level.to_pixels(self._choose(*own)) for level, own in zip(levels, cast)]
+
+    def _cast(self, level: FeatureMap) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """The votes of the hotter cells, their strengths, the small boxes, and the far corner."""
+        cells, small = self.heat(level), int(self.limit) // 4 // len(SMALL_BOXES)
+        count, corner = cells.looks.shape[1], far_corner(cells.heat).repeat(2)
         heat = cells.heat[CLASSES].amax(0).maximum(cells.heat[OBJECT])
         strengths, voters = (heat + cells.heat[CENTRE]).flatten().topk((count + 1) // 2)
         distances = self.regressor(voter_features(cells, voters)).clamp(0.3, 6).expm1()
-        points, corner = cell_points(cells, voters), far_corner(cells.heat).repeat(2)
+        points = cell_points(cells, voters)
         votes = torch.cat([points - distances[:, :2], points + distances[:, 2:]], 1)
         votes = votes.clamp(min=0).minimum(corner)
+        return votes, strengths, _small_boxes(cells, heat, min(small, count)), corner
+
+    def _choose(self, votes: Tensor, strengths: Tensor, small: Tensor, corner: Tensor) -> Tensor:
+        """(R, 4) votes from the hottest cell down, stretched votes, and the small boxes.
+
+        They get up to a half, a quarter and a quarter of the limit.
+        """
+        limit = int(self.limit)
         kept = votes[nms(votes, strengths, MOST_OVERLAP)[: (limit + 1) // 2]]
         best = votes[nms(votes, strengths, MOST_STRETCHED_OVERLAP)[: limit // 4 // len(STRETCHES)]]
         stretches = constant(STRETCHES, votes.device, torch.float32)
         stretched = around(centres(best)[:, None], sides(best)[:, None] * stretches).flatten(0, 1)
-        small = _small_boxes(cells, heat, min(limit // 4 // len(SMALL_BOXES), count))
         return torch.cat([kept, stretched, small]).clamp(min=0).minimum(corner)

@@ -16,7 +16,7 @@ from detect.data.images import load_image
 from detect.drawing.canvas import to_pil
 from detect.features import FeatureMap
 from detect.hashing import fingerprint
-from detect.model.detector import Detector
+from detect.model.detector import Detector, Outcome
 from detect.model.explanation import Explanation
 from detect.model.frontend import Frontend
 from detect.model.tiled import TiledPhoto
@@ -46,7 +46,7 @@ def _extract(scenes: list[Scene], frontend: Frontend) -> list[list[FeatureMap]]:
 
 
 def _propose(scenes: list[Scene], frontend: Frontend) -> list[Regions]:
-    return [frontend.proposer(scene) for scene in scenes]
+    return frontend.proposer.batch(scenes)
 
 
 def _kept(found: Detections, detector: Detector) -> Detections:
@@ -55,17 +55,15 @@ def _kept(found: Detections, detector: Detector) -> Detections:
     return found[confident | (torch.arange(len(found)) < most)]
 
 
-def _detect(scenes: list[Scene], detector: Detector) -> list[tuple[Detections, Detections | None]]:
-    return [(_kept(found, detector), candidates) for found, candidates in map(detector, scenes)]
+def _detect(scenes: list[Scene], detector: Detector) -> list[Outcome]:
+    return [(_kept(found, detector), others) for found, others in detector.batch(scenes)]
 
 
 def _tiled(image: Sample, detector: Detector, device: torch.device) -> TiledPhoto:
     return TiledPhoto(detector, photo(image), load_image(image.source, image.exif), device)
 
 
-def _detect_tiled(
-    image: Sample, detector: Detector, scale: Scale, device: torch.device
-) -> tuple[Detections, Detections | None]:
+def _detect_tiled(image: Sample, detector: Detector, scale: Scale, device: torch.device) -> Outcome:
     found, candidates = _tiled(image, detector, device).detect(scale)
     return _kept(found, detector), candidates
 
@@ -139,10 +137,10 @@ class Findings:
 
 def _find_tiled(
     run: Runner, name: str, detector: Detector, images: Sequence[Sample], scale: Scale
-) -> Stage[tuple[Detections, Detections | None]]:
+) -> Stage[Outcome]:
     """Only the detections are cached, since the tiles are chosen on the way."""
 
-    def compute(batch: list[int]) -> list[tuple[Detections, Detections | None]]:
+    def compute(batch: list[int]) -> list[Outcome]:
         return [_detect_tiled(images[n], detector, scale, run.root_device) for n in batch]
 
     items, key = _identities(images, detector.frontend), run.key(_detect_tiled, detector, scale)
