@@ -87,7 +87,7 @@ def fit_rectified(
         return solve(projections, equations, penalty)
 
     for _ in range(ROUGH_FITS):
-        model = fit(min(width, ROUGH_WIDTH), ROUGH_ROWS)
+        model = fit(min(2 * width // 3, ROUGH_WIDTH), ROUGH_ROWS)
         directions = _sensitive_directions(model, rows[:BLOCK_ROWS])
         errors = (torch.cat(list(map(model, rows.split(BLOCK_ROWS)))) - targets).abs().mean(1)
         weights = 1 / errors.clamp(min=0.5 * errors.median() + 1e-6)

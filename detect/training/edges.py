@@ -16,7 +16,7 @@ from detect.training.heat import Lesson, Lessons, is_backbone, learn_heat
 
 JITTERS = (0.12, 0.05)
 """For each round, the deviation of a side as a share of the box."""
-BOXES, BOXES_PER_OBJECT = 12_000, 60
+BOXES, BOXES_PER_OBJECT = 12_000, 30
 PROJECTIONS, PENALTY = 1024, 1.0
 
 
@@ -40,8 +40,9 @@ def fit_edges(data: TrainingSet, heats: list[Heat]) -> EdgeRefinement:
     per_object = lessons.each(BOXES, BOXES_PER_OBJECT)
     features, shifts = lessons.gather("edges", lambda one: _sides(one, heats[one.fold], per_object))
     penalty, random = PENALTY / lessons.objects, generator(data.seed, "edges")
+    width = lessons.width(PROJECTIONS)
     rounds = [
-        fit_rectified(rows.flatten(0, 1), wanted.reshape(-1, 1), PROJECTIONS, penalty, random)
+        fit_rectified(rows.flatten(0, 1), wanted.reshape(-1, 1), width, penalty, random)
         for rows, wanted in zip(features.unbind(1), shifts.unbind(1))
     ]
     return EdgeRefinement(heats[-1], rounds)

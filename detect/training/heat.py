@@ -27,7 +27,7 @@ from detect.training.examples import TrainingSet
 
 MOST_OBJECTS = 4000
 """Over all classes. Images are taken until each class has its share."""
-CELLS, CELLS_PER_OBJECT = 80_000, 400
+CELLS, CELLS_PER_OBJECT = 80_000, 130
 DIMENSIONS, CLUSTERS, CLUSTERED_CELLS = 256, 1024, 16_000
 LEAST_COSINE = 0.14
 """From which a cell responds to the centre of a cluster."""
@@ -105,6 +105,10 @@ class Lessons:
         """How many rows an object gives, for about `total` in all."""
         return min(most, math.ceil(total / self.objects))
 
+    def width(self, most: int) -> int:
+        """How many projections a regression gets. Few objects gain nothing from many."""
+        return min(most, max(256, 4 * self.objects))
+
     def gather(
         self,
         name: str,
@@ -180,7 +184,7 @@ def fit_heat(data: TrainingSet) -> list[Heat]:
     some = send(sample(len(values), CLUSTERED_CELLS, generator(data.seed, "heat")), data.device)
     components, gains = _whitening(values[some])
     white = torch.cat([looks_of(own, components, gains)[1].clone() for own in values.split(4096)])
-    centres = _cluster_centres(white[some], min(CLUSTERS, 1 + len(some) // 8))
+    centres = _cluster_centres(white[some], min(lessons.width(CLUSTERS), 1 + len(some) // 8))
     projections = Linear(centres, centres.new_full((len(centres),), -LEAST_COSINE))
     by_fold = [
         products(projections, white[own], heat[own], torch.ones_like(heat[own, 0]))
