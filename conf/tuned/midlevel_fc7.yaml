@@ -5,3 +5,4 @@ features:
 method:
   dense_transfer: false
   ranked: 500
+  negative_iou: 0.4

@@ -16,8 +16,8 @@ from detect.training.heat import Lesson, Lessons, is_backbone, learn_heat
 
 JITTERS = (0.12, 0.05)
 """For each round, the deviation of a side as a share of the box."""
-BOXES, BOXES_PER_OBJECT = 12_000, 30
-PROJECTIONS, PENALTY = 1024, 1.0
+BOXES, BOXES_PER_OBJECT = 30_000, 30
+PROJECTIONS, PENALTY = 2048, 1.0
 
 
 def _sides(lesson: Lesson, heat: Heat, per_object: int) -> tuple[Tensor, Tensor]:
