@@ -1,40 +1,49 @@
-"""Measure cell maps and masks: python benchmarks/explanations.py VOC_ROOT [SETTING...]
+"""Measure cell maps and masks, with settings as for train.py:
+
+    python benchmarks/explanations.py method=midlevel features=dinov2 data=voc data.root=VOC2007
 
 A model is trained on boxes alone, in images that have no mask. It is then run on those that have.
 """
 
-import sys
+import argparse
 from dataclasses import replace
-from pathlib import Path
 
 import torch
+import torch.nn.functional as F
+from harness import build_run
 from pycocotools import mask as rle
 from torchvision.ops import roi_align
 
 import detect
 from detect.boxes import place
-from detect.cli import build_method, compose
 from detect.data import load_image
 from detect.evaluation import evaluate
 from detect.evaluation.mistakes import Mistakes
-from detect.runs.trainers import make_trainer
-from detect.training.stages import Runner
+from detect.training.examples import trainable
+from detect.training.passes import find_all, photo
 
-CLASSES = ["bicycle", "car", "cat", "horse", "tvmonitor"]
-TRAINING_IMAGES, BLANKED_DETECTIONS, TILES = 150, 12, 10
+BLANKED_DETECTIONS, TILES = 20, 10
 
 
 def peak_on_mask(why, mask) -> list[bool]:
-    """Whether the centre of the strongest cell is on the mask, and whether any of it is."""
-    rows, columns = why.cells.contributions.shape
-    row, column = divmod(int(why.cells.contributions.argmax()), columns)
-    cell = torch.tensor([column, row, column + 1, row + 1]) / torch.tensor([columns, rows] * 2)
-    x1, y1, x2, y2 = place(cell, why.cells.box).round().long().tolist()
-    covered = rle.decode(mask)[y1:y2, x1:x2]
-    return [bool(covered[(y2 - y1) // 2, (x2 - x1) // 2]), bool(covered.any())]
+    """Whether the strongest cell is centred on the mask, whether any of it is on the mask, and
+    whether the strongest block of 3 × 3 cells is centred on it.
+    """
+    values = why.cells.contributions
+    rows, columns = values.shape
+
+    def under_peak(values: torch.Tensor):
+        row, column = divmod(int(values.argmax()), columns)
+        cell = torch.tensor([column, row, column + 1, row + 1]) / torch.tensor([columns, rows] * 2)
+        x1, y1, x2, y2 = place(cell, why.cells.box).round().long().tolist()
+        return rle.decode(mask)[y1:y2, x1:x2]
+
+    cell, block = under_peak(values), under_peak(F.avg_pool2d(values[None], 3, 1, 1))
+    centres = [bool(own[own.shape[0] // 2, own.shape[1] // 2]) for own in (cell, block)]
+    return [centres[0], bool(cell.any()), centres[1]]
 
 
-def blanking_losses(model, one, why, random) -> list[float]:
+def blanking_losses(model, sample, one, why, random) -> list[float]:
     """What the scored box loses when the top fifth of its 100 tiles, or a random fifth, is grey."""
     values, (box,) = why.cells.contributions, one.proposals
     cells = (box - why.cells.box[:2].repeat(2)) / why.cells.box.view(2, 2).diff(dim=0).repeat(1, 2)
@@ -42,13 +51,13 @@ def blanking_losses(model, one, why, random) -> list[float]:
     shares = roi_align(values[None, None], [cells], TILES, aligned=True).flatten()
 
     def score(tiles: torch.Tensor) -> float:
-        image = one.pixels().clone()
+        image = load_image(sample.source)
         for tile in tiles.tolist():
             row, column = divmod(tile, TILES)
             corners = place(torch.tensor([column, row, column + 1, row + 1]) / TILES, box)
             x1, y1, x2, y2 = corners.round().clamp(min=0).long().tolist()
             image[:, y1:y2, x1:x2] = 116
-        scene = model.scene(one.photo, image)
+        scene = model.scene(photo(sample), image)
         found = replace(one, boxes=one.proposals * scene.scale).to(model.device)
         return float(model.detector.head(scene).score(found))
 
@@ -57,39 +66,37 @@ def blanking_losses(model, one, why, random) -> list[float]:
     return [whole - score(order[: TILES**2 // 5]) for order in orders]
 
 
-def main(root: str, *settings: str) -> None:
-    train, test = (
-        detect.read_dataset("voc", root, split=split, classes=CLASSES)
-        for split in ("trainval", "test")
-    )
-    plain = [image for image in train if len(image.labels) and not any(image.masks)]
-    config = compose("features=dinov2", *settings)
-    run = Runner(make_trainer(), Path(config["cache_dir"]), 0)
-    spaced = plain[:: max(1, len(plain) // TRAINING_IMAGES)][:TRAINING_IMAGES]
-    model = detect.Model(
-        build_method(config).fit(run, replace(train, samples=spaced)), run.root_device
-    )
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("settings", nargs="*")
+    parser.add_argument("--images", type=int, default=1000, help="to train on, at most")
+    options = parser.parse_args()
+    run, method, data = build_run(*options.settings)
+    plain = [image for image in data.train_set if len(image.labels) and not any(image.masks)]
+    train = replace(data.train_set, samples=plain[:: -(-len(plain) // options.images)])
+    model = detect.Model(method.fit(run, trainable(train)[0]), run.root_device)
 
-    peaks, losses, random = [], [], torch.Generator().manual_seed(0)
-    for name, split in {"trainval": train, "test": test}.items():
+    for name, split in {"training": data.train_set, "test": data.test_set}.items():
         masked = replace(split, samples=[image for image in split if any(image.masks)])
-        found = model.detect([load_image(image.source) for image in masked], -torch.inf)
-        metrics = (evaluation := evaluate(masked, found)).metrics
+        findings = find_all(run, "test", model.detector, masked.samples)
+        metrics = (evaluation := evaluate(masked, findings.detections)).metrics
         print(name, {key: round(v, 1) for key, v in metrics.items() if key.startswith("mask")})
         mistakes = Mistakes.of(masked, evaluation, model.detector.selector())
-        objects = mistakes.matches.objects
+        objects, random = mistakes.matches.objects, torch.Generator().manual_seed(0)
+        peaks, losses = [], []
         for row in mistakes.matches.correct.nonzero()[0]:
             target, one = mistakes.matches.targets[row], mistakes.detection(row)
-            if mask := masked[objects.images[target]].masks[objects.rows[target]]:
-                (why,) = one.explain()
-                peaks.append(peak_on_mask(why, mask))
+            image = masked[index := int(objects.images[target])]
+            if mask := image.masks[objects.rows[target]]:
+                peaks.append(peak_on_mask(why := findings.explain(index, one), mask))
                 if name == "test" and len(losses) < BLANKED_DETECTIONS:
-                    losses.append(blanking_losses(model, one, why, random))
-    centred, touching = torch.tensor(peaks).sum(0)
-    print(f"Of {len(peaks)} peaks, {centred} are centred on the mask and {touching} touch it")
+                    losses.append(blanking_losses(model, image, one, why, random))
+        centred, touching, blocks = torch.tensor(peaks).sum(0).tolist()
+        print(f"Of {len(peaks)} peaks, {centred} are centred on the mask and {touching} touch it.")
+        print(f"{blocks} of the strongest blocks are centred on it")
     top, chance = torch.tensor(losses).mean(0)
     print(f"Blanking the top fifth costs {top:.3f}, and a random fifth {chance:.3f}")
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()

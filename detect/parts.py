@@ -31,6 +31,8 @@ class Part(nn.Module):
 
     __dataclass_fields__: ClassVar[dict[str, Any]]
     kind: ClassVar[str]
+    exportable: ClassVar[bool] = False
+    """For a head, pooler, extractor or proposer: whether it is tensor operations that ONNX has."""
 
     def __init_subclass__(cls, kind: str | None = None) -> None:
         cls.kind = kind or cls.__name__

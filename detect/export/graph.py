@@ -32,14 +32,11 @@ REMEDY = "Train with method=midlevel features=dinov2 proposals=votes; any featur
 def check_exportable(detector: Detector) -> None:
     """Name the parts that are compiled loops, or that read files, and so have no ONNX form."""
     frontend, head = detector.frontend, detector.head
-    parts = [
-        ("method", head, "midlevel"),
-        *(("features", extractor, "timm") for extractor in frontend.extractors),
-        ("proposals", frontend.proposer, "votes"),
-    ]
-    wrong = [f"{key}={part.kind}" for key, part, kind in parts if part.kind != kind]
-    if not wrong and (pooler := getattr(head.pooler, "kind", None)) != "mean_responses":
-        wrong = [f"pooler={pooler}"]
+    features = (("features", extractor) for extractor in frontend.extractors)
+    parts = [("method", head), *features, ("proposals", frontend.proposer)]
+    if all(part.exportable for _, part in parts):  # A pooler usually follows from the features.
+        parts = [("pooler", getattr(head, "pooler", head))]
+    wrong = [f"{key}={part.kind}" for key, part in parts if not part.exportable]
     if wrong:
         raise InputError(f"{' and '.join(dict.fromkeys(wrong))} cannot be exported. {REMEDY}")
     if frontend.tiling.trained_in_tiles:

@@ -51,7 +51,7 @@ def _tiles(cells: int) -> list[tuple[int, int, int, int]]:
 class Backbone(Extractor, kind="timm"):
     """One layer of a frozen network, run on the image enlarged `zoom` times."""
 
-    pretrained = True
+    pretrained = exportable = True
 
     name: str
     weights: str | None = None

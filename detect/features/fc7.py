@@ -45,6 +45,7 @@ class Fc7(Backbone, kind="fc7"):
     """The map is conv5, or with `dense` the output of fc6 and fc7 run as convolutions."""
 
     provides = ("map", "pyramid", "fc7")
+    exportable = False
 
     name: str = "vgg16.tv_in1k"
     zoom: float = 1.0

@@ -40,6 +40,8 @@ class MeanPooler(Pooler, kind="mean_responses"):
     cost of pooling and of the SVMs independent of the number of elements.
     """
 
+    exportable = True
+
     means: Tensor = learned()
     """(K,) of the rectified responses."""
     mixing: Tensor = learned()

@@ -22,6 +22,7 @@ PROMISING_SCORE = -0.75
 
 class MidLevelHead(Head, kind="midlevel"):
     title = "Mid-level Elements"
+    exportable = True
 
     pooler: Pooler
     element_labels: Tensor

@@ -120,7 +120,7 @@ def _small_boxes(cells: Cells, heat: Tensor, count: int) -> Tensor:
 
 
 class Votes(Proposer, kind="votes"):
-    reads_maps = True
+    reads_maps = exportable = True
 
     limit: int | str = "auto"
     heat: Heat = learned()
