@@ -1,12 +1,15 @@
 import math
 
+import numpy as np
 import pytest
 import torch
 from commands import ROOT, read_json, run
 
 import detect
+from detect.evaluation.curves import Curve
 from detect.model.calibration import Calibration
 from detect.structures import Detections
+from detect.training.platt import fit_calibration
 
 MODELS = ROOT / "tests/models/format1"
 CALIBRATION = Calibration({"cat": 0.0, "dog": 1.0}, {"cat": [2.0, 0.0]})
@@ -58,3 +61,13 @@ def test_the_command_and_python_keep_the_same_detections(tmp_path):
     run("predict", *places, f"confidence={{{name}:0.001}}")
     written = [row["confidence"] for row in read_json(tmp_path / "detections.json")]
     assert written == pytest.approx(found.confidences.tolist())
+
+
+def test_one_lucky_weak_detection_does_not_set_a_rare_class_s_cut():
+    scores = np.linspace(2, -2, 200)
+    curves = {
+        "cat": Curve(scores, scores > 0, 100),
+        "dog": Curve(np.array([1.5, -1.5, -1.6]), np.array([True, True, False]), 2),
+    }
+    cuts = fit_calibration(curves, CALIBRATION).cuts()
+    assert cuts["dog"] == pytest.approx(0.25, abs=1e-3) and 0.4 < cuts["cat"] < 0.6

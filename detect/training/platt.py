@@ -1,5 +1,6 @@
 """Fitting a `Calibration` to detections in images that their model did not learn from."""
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
@@ -34,6 +35,13 @@ def _top(curve: Curve) -> tuple[np.ndarray, np.ndarray]:
     return curve.scores[:count].astype(float), curve.correct[:count].astype(float)
 
 
+def _lowest_cut(curve: Curve, cut: float, slope: float, offset: float) -> float:
+    """The best cut has a confidence of half its F1. One at under half of that is chance."""
+    kept = curve.correct[curve.scores >= cut]
+    least = kept.sum() / (len(kept) + curve.objects) / 2
+    return (math.log(least / (1 - least)) - offset) / slope
+
+
 def fit_calibration(curves: Mapping[str, Curve], unfitted: Calibration) -> Calibration:
     """Thresholds with the best F1, and a sigmoid for each class.
 
@@ -52,4 +60,6 @@ def fit_calibration(curves: Mapping[str, Curve], unfitted: Calibration) -> Calib
     for name, (scores, correct) in tops.items():
         factor, shift = _logistic(slope * scores + offset, correct, CLASS_SPREAD)
         sigmoids[name] = [factor * slope, factor * offset + shift]
+    for name, cut in cuts.items():
+        cuts[name] = max(cut, _lowest_cut(curves[name], cut, *sigmoids[name]))
     return Calibration(unfitted.thresholds | cuts, sigmoids)
