@@ -37,7 +37,7 @@ method:
   C: 0.5  # of the SVRs
   epsilon: 0.05  # the error in IoU that costs an SVR nothing
   edges: auto  # move each side of a detection by its own regression; auto is with a backbone
-  heat_weight: 0.0  # with edges: raise a score by its class's mean heat in the box; 0 is off
+  heat_weight: 0.3  # with edges: raise a score by its class's mean heat in the box; 0 is off
   nms_iou: 0.3  # a box is suppressed above this IoU with a better one of its class
   blend: 0.05  # average the boxes that score about this close to a detection; 0 is off
   support: 0.05  # raise a score by the boxes that agree with it; 0 is off

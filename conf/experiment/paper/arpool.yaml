@@ -24,6 +24,7 @@ method:
   transfer: score
   box_regression: false
   edges: false
+  heat_weight: 0.0
   blend: 0.0
   support: 0.0
   nesting: 0.0
