@@ -14,7 +14,7 @@ MASK_CELLS = 48
 GRID, RING = 24, 4
 """Features are sampled on a grid, whose outer `RING` points on each side lie beyond the box."""
 REACH = GRID / (GRID - 2 * RING)
-CENTRE_PRIOR, RING_WEIGHT, PENALTY, CUT = 0.4, 3.0, 3.0, 0.55
+CENTRE_PRIOR, RING_WEIGHT, PENALTY, CUT = 0.25, 2.0, 6.0, 0.57
 NEIGHBOURS = [(d * y, d * x) for d in (1, 3) for y in (-1, 0, 1) for x in (-1, 0, 1) if y or x]
 
 
@@ -24,7 +24,7 @@ def sample_grid(level: FeatureMap, boxes: Tensor, size: int) -> Tensor:
     return roi_align(values, cells, size, sampling_ratio=1, aligned=True).flatten(2).mT
 
 
-def follow_edges(values: Tensor, colours: Tensor, rounds: int = 4) -> Tensor:
+def follow_edges(values: Tensor, colours: Tensor, rounds: int = 12) -> Tensor:
     """Average (N, 1, S, S) values among neighbours of like (N, 3, S, S) colours, from 0 to 1."""
     size, pad = values.shape[-1], max(map(max, NEIGHBOURS))
 
