@@ -7,5 +7,3 @@ method:
   near_misses: 0
   finalists: 20
   blend: 0.1
-  support: 0.0
-  nesting: 0.0
