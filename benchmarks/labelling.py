@@ -78,8 +78,11 @@ class Bench:
             other = (image.labels + 1 + sample(classes - 1, 1, random)) % classes
             renamed = replace(image, labels=other.where(own, image.labels))
             images[index] = renamed if turn % 2 else image.with_objects(~own)
-        _, validation = self.fit(images, max(3, self.data.folds))
-        listed = suspects(validation.dataset, validation.detections)
+        model, validation = self.fit(images, self.data.folds)
+        spoilt, _ = trainable(replace(self.train, samples=images))
+        with contextlib.redirect_stdout(io.StringIO()):
+            reviewed = validation.widened(self.run, model, spoilt, self.method.reviewed)
+        listed = suspects(reviewed.dataset, reviewed.detections)
 
         def found(rows: int) -> str:
             hits = sum(

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from commands import build, read_json, runner, write_demo
+from commands import build, read_json, run, runner, write_demo
 
 import detect
 from detect.data.demo import demo_dataset
@@ -148,3 +148,11 @@ def test_training_on_every_image_from_python(tmp_path, monkeypatch):
 def test_a_wrong_setting_in_python_gets_a_message(setting):
     with pytest.raises(detect.InputError, match="midlevel|seed|data.folds"):
         detect.train(**setting)
+
+
+@pytest.mark.parametrize(("most", "all_of_them"), [(0, False), (1000, True)])
+def test_review_covers_the_learnt_images_too(most, all_of_them, tmp_path, cache_dir, capsys):
+    data = *write_demo(tmp_path / "data", 12), "data.train=all", "data.test=all"
+    places = f"run_dir={tmp_path / 'run'}", f"cache_dir={cache_dir}"
+    run("train", "method=midlevel", *TINY, f"method.reviewed={most}", *data, *places)
+    assert ("places to check in 12 images" in capsys.readouterr().out) == all_of_them

@@ -4,3 +4,4 @@ defaults:
 
 method:
   dense_transfer: false
+  reviewed: 0

@@ -4,5 +4,6 @@ features:
 
 method:
   dense_transfer: false
+  reviewed: 0
   ranked: 500
   negative_iou: 0.4

@@ -8,7 +8,7 @@ from typing import ClassVar
 import torch
 
 from detect.data.folds import assign_folds
-from detect.errors import InputError, check_flag, check_number
+from detect.errors import InputError, check_count, check_flag, check_number
 from detect.evaluation import mean_keypoints
 from detect.features import Extractor
 from detect.hashing import fingerprint
@@ -86,6 +86,7 @@ class Method:
     support: float
     nesting: float
     dense_transfer: bool
+    reviewed: int
 
     def check(self, needs: str, choices: str) -> None:
         """Check the shared settings, and that the features provide what the pooler `needs`."""
@@ -106,6 +107,7 @@ class Method:
             check_flag("method.edges", self.edges)
         if self.edges is True:
             check_dense("method.edges=true", self.features)
+        check_count("method.reviewed", self.reviewed, 0)
         check_number("method.box_penalty", self.box_penalty, 1e-6, 1e6)
         check_number("method.nms_iou", self.nms_iou, 0, 1)
         for name in ("blend", "support", "nesting", "heat_weight"):

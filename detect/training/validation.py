@@ -9,6 +9,7 @@ import torch
 from detect.evaluation.curves import Curve, class_curves
 from detect.evaluation.matching import match, without_unlabelled
 from detect.evaluation.review import unlabelled_class_warnings
+from detect.hashing import generator, sample
 from detect.model.calibration import Calibration
 from detect.model.detector import Detector
 from detect.structures import Dataset, Detections
@@ -27,10 +28,17 @@ class Validation:
     """The number of models that made them."""
 
     @classmethod
-    def of(cls, run: Runner, detector: Detector, dataset: Dataset, images: Sequence[int]) -> Self:
+    def of(
+        cls,
+        run: Runner,
+        detector: Detector,
+        dataset: Dataset,
+        images: Sequence[int],
+        stage: str = "thresholds",
+    ) -> Self:
         """Predict some of the dataset's images. The detector may lack some of its classes."""
         samples = [dataset[index] for index in images]
-        findings = find_all(run, "thresholds", detector, samples, "fit")
+        findings = find_all(run, stage, detector, samples, "fit")
         lacking = [name for name in dataset.classes if name not in detector.category_ids]
         labels = torch.tensor([dataset.classes.index(name) for name in detector.category_ids])
 
@@ -50,6 +58,19 @@ class Validation:
             [found for fold in folds for found in fold.candidates],
             len(folds),
         )
+
+    def widened(self, run: Runner, detector: Detector, dataset: Dataset, most: int) -> Self:
+        """With up to `most` more images, which `detector` did learn from. It is only for review.
+
+        Its linear models are too smooth to fit a wrong label, so most of those still stand out.
+        """
+        done = {image.digest for image in self.dataset}
+        rest = [index for index, image in enumerate(dataset) if image.digest not in done]
+        if not (chosen := sample(len(rest), most, generator(run.seed, "review")).tolist()):
+            return self
+        images = sorted(rest[index] for index in chosen)
+        more = self.of(run, replace(detector, dense=None), dataset, images, "review")
+        return self.join(dataset, [self, more])
 
     @property
     def title(self) -> str:
