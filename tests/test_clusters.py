@@ -78,7 +78,7 @@ def test_a_killed_run_resumes(trained_on_cpu, tmp_path):
         finish(process, -number)
         written = {file: file.stat().st_mtime_ns for file in tmp_path.rglob("*.stage")} | written
     assert not (tmp_path / "run/metrics.json").exists()
-    run("train", *arguments)
+    finish(start("train", *arguments))
     assert scores(tmp_path / "run") == scores(trained_on_cpu)
     assert {file: file.stat().st_mtime_ns for file in written} == written
 

@@ -52,7 +52,7 @@ def _file(module: str) -> bytes:
 
 def _constants(scope: dict[str, Any], names: list[str]) -> dict[str, Any]:
     """The named globals of a module, without the state that this package keeps for a process."""
-    is_ours = scope["__name__"].startswith("detect.")
+    is_ours = scope.get("__name__", "").startswith("detect.")
     return {
         name: scope[name]
         for name in names
