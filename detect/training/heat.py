@@ -27,7 +27,7 @@ from detect.training.examples import TrainingSet
 
 MOST_OBJECTS = 4000
 """Over all classes. Images are taken until each class has its share."""
-CELLS, CELLS_PER_OBJECT = 80_000, 130
+CELLS, CELLS_PER_OBJECT = 80_000, 250
 DIMENSIONS, CLUSTERS, CLUSTERED_CELLS = 256, 1024, 16_000
 LEAST_COSINE = 0.14
 """From which a cell responds to the centre of a cluster."""
