@@ -20,7 +20,7 @@ method:
   all_levels: false  # HOG: pool every level, not just those where that is 7 to 24 cells across
   response_threshold: 0.5  # HOG: SVMs see the excess of a standardised response over this; or null
   positive_iou: 0.7  # from which a proposal is a positive; 1 means only true boxes
-  negative_iou: 0.5  # below which it is a negative
+  negative_iou: 0.4  # below which it is a negative
   positive_weight: 2.0  # multiplies C for positives
   C: 0.4  # of the SVMs
   box_regression: true  # move each box by a ridge regression

@@ -6,4 +6,3 @@ method:
   dense_transfer: false
   reviewed: 0
   ranked: 500
-  negative_iou: 0.4
