@@ -78,10 +78,8 @@ class Bench:
             other = (image.labels + 1 + sample(classes - 1, 1, random)) % classes
             renamed = replace(image, labels=other.where(own, image.labels))
             images[index] = renamed if turn % 2 else image.with_objects(~own)
-        model, validation = self.fit(images, self.data.folds)
-        spoilt, _ = trainable(replace(self.train, samples=images))
-        with contextlib.redirect_stdout(io.StringIO()):
-            reviewed = validation.widened(self.run, model, spoilt, self.method.reviewed)
+        _, validation = self.fit(images, self.data.folds)
+        reviewed = validation.reviewed
         listed = suspects(reviewed.dataset, reviewed.detections)
 
         def found(rows: int) -> str:

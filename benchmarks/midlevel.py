@@ -65,8 +65,8 @@ def made_up_examples(index: int) -> Examples:
     pooled[:4].view(4, CLASSES, -1)[:, index % CLASSES] += 30
     ious = torch.zeros(ROWS_PER_IMAGE, CLASSES)
     ious[:4, index % CLASSES] = 1
-    boxes, held_out = torch.zeros(len(ious), 4), torch.full((len(ious),), index % 7 == 0)
-    return Examples(pooled, boxes, ious, F.pad(ious[..., None], (0, 3)), held_out)
+    boxes, images = torch.zeros(len(ious), 4), torch.full((len(ious),), index % 7)
+    return Examples(pooled, boxes, ious, F.pad(ious[..., None], (0, 3)), images)
 
 
 def rows(count: str) -> None:
@@ -80,7 +80,7 @@ def rows(count: str) -> None:
         run = stages.Runner(make_trainer(accelerator="cpu"), Path(folder), 0)
         few = run.each("examples", made_up_examples, 1)
         many = run.each("hard negatives", made_up_examples, int(count) // ROWS_PER_IMAGE)
-        settings = Standardising.fit(many[0].pooled, 0.5), Labelling(1, 0.2), 0.3, 1.0, True
+        settings = Standardising.fit(many[0].pooled, 0.5), Labelling(1, 0.2), 0.3, 1.0, [[], [0]]
         fit_svms(list(range(CLASSES)), [few], *settings)  # Pays what does not grow with the rows.
         before, start = peak_gib(), time.process_time()
         fit_svms(list(range(CLASSES)), [many], *settings)

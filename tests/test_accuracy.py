@@ -16,7 +16,7 @@ def test_blood_cells_from_a_few_photos(features, real_data, tmp_path):
     (tmp_path / "train.txt").write_text("\n".join(names[:10]))
     (tmp_path / "test.txt").write_text("\n".join(names[10:22]))
     splits = (f"data.{split}={tmp_path / split}.txt" for split in ("train", "test"))
-    quick = "data.folds=1", "method.reviewed=0", f"cache_dir={tmp_path}/cache"
+    quick = "data.folds=1", f"cache_dir={tmp_path}/cache"
     data = "data=voc", f"data.root={root}", *splits, *quick
     for number, settings in enumerate(LOWEST[features]):
         run("train", *settings.split(), *data, f"run_dir={tmp_path / str(number)}")

@@ -85,7 +85,7 @@ def test_review_names_the_labels_that_were_spoilt(scenes):
     listed = suspects(replace(scenes, samples=[*spoilt, *others]), found)
     assert [(one.file, one.problem, one.suggestion, one.box) for one in listed] == [
         (image.name, problem, scenes.classes[image.labels[0]], image.boxes[0].tolist())
-        for image, problem in [(first, "missing"), (second, "wrong class")]
+        for image, problem in [(second, "wrong class"), (first, "missing")]
     ]
 
 
@@ -151,7 +151,7 @@ def test_a_wrong_setting_in_python_gets_a_message(setting):
 
 
 @pytest.mark.parametrize(("most", "all_of_them"), [(0, False), (1000, True)])
-def test_review_covers_the_learnt_images_too(most, all_of_them, tmp_path, cache_dir, capsys):
+def test_review_covers_every_image_without_folds(most, all_of_them, tmp_path, cache_dir, capsys):
     data = *write_demo(tmp_path / "data", 12), "data.train=all", "data.test=all"
     places = f"run_dir={tmp_path / 'run'}", f"cache_dir={cache_dir}"
     run("train", "method=midlevel", *TINY, f"method.reviewed={most}", *data, *places)

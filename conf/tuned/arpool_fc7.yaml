@@ -4,4 +4,3 @@ defaults:
 
 method:
   dense_transfer: false
-  reviewed: 0

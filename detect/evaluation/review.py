@@ -84,8 +84,9 @@ def _in_image(image: Sample, found: Detections) -> Iterator[Suspect]:
     near, _ = best(stray & same & (ious >= APART_IOU))
     for row in (~image.difficult).nonzero()[:, 0].tolist():
         name = found.classes[image.labels[row]]
+        # False alarms seldom fall on a label that is itself missed, so a weak rival counts more.
         weight, problem, suggestion = max(
-            (other[row], "wrong class", names[rivals[row]] if other[row] else ""),
+            (other[row] ** 0.5, "wrong class", names[rivals[row]] if other[row] else ""),
             (LOOSE_WEIGHT * near[row], "loose box", name),
             (UNSEEN_WEIGHT, "nothing found", ""),
         )

@@ -64,16 +64,16 @@ def fit_svms(
     labelling: Labelling,
     C: float,
     positive_weight: float,
-    validation: bool,
+    left_out: list[list[int]],
 ) -> list[Linear]:
-    """Each label's SVM, in one solve. With `validation`, a second row ignores held-out images."""
-    examples, rows_each = _gather(stages, labelling), 1 + validation
+    """Each label's SVMs, in one solve: a row for each list of images to leave out."""
+    examples, rows_each = _gather(stages, labelling), len(left_out)
     scaling = scaling.to(examples.pooled.device)
     ious = examples.ious[:, labels].repeat_interleave(rows_each, 1)
     positive = labelling.positive(ious)
     costs = C * (positive_weight * positive + labelling.negative(ious))
-    if validation:
-        costs[examples.held_out, 1::2] = 0
+    for row, images in enumerate(left_out):
+        costs[torch.isin(examples.images, examples.images.new_tensor(images)), row::rows_each] = 0
     svms = scaling.fold(fit_svm(scaling(examples.pooled), positive * 2.0 - 1, costs))
     return list(map(Linear, svms.weight.split(rows_each), svms.bias.split(rows_each)))
 

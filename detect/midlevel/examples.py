@@ -33,8 +33,8 @@ class Examples(Table):
     """(n, C) with the best object of each class. NaN where the box may show a difficult one."""
     truths: Tensor
     """(n, C, 4) that object's box."""
-    held_out: Tensor
-    """(n,) bool"""
+    images: Tensor
+    """(n,) the training image of each."""
 
 
 @dataclass(frozen=True)
@@ -60,8 +60,8 @@ def _describe(data: TrainingSet, index: int, boxes: Tensor, pooled: Tensor) -> E
     truth = data.truth(index)
     ious, owners = truth.overlap(boxes)
     ious = ious.masked_fill(truth.unsure(boxes, ious), torch.nan)
-    held_out = torch.full((len(boxes),), index in data.held_out, device=data.device)
-    return Examples(pooled, boxes, ious, truth.boxes[owners], held_out)
+    images = torch.full((len(boxes),), index, device=data.device)
+    return Examples(pooled, boxes, ious, truth.boxes[owners], images)
 
 
 def first_examples(index: int, data: TrainingSet, pooler: Pooler, near_iou: float) -> Examples:

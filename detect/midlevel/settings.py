@@ -30,6 +30,7 @@ class Settings(Method):
     positive_weight: float
     C: float
     box_iou: float
+    reviewed: int
 
     def __post_init__(self) -> None:
         self.check(self.pooler.needs, "hog, fc7, dinov2 or timm")
@@ -50,6 +51,7 @@ class Settings(Method):
         check_number("method.negative_iou", self.negative_iou, 0.01, 0.5)
         check_number("method.positive_weight", self.positive_weight, 0.01, 100)
         check_number("method.C", self.C, 1e-6, 1e6)
+        check_count("method.reviewed", self.reviewed, 0)
         check_number("method.box_iou", self.box_iou, 0.45, 0.9)
 
     def counts(self) -> tuple[int | None, int | None]:

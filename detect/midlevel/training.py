@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from detect.linear import Linear
 from detect.midlevel.classifier import fit_regressor, fit_scaling, fit_svms
 from detect.midlevel.elements import (
     fit_pooler,
@@ -11,15 +12,16 @@ from detect.midlevel.elements import (
     top_elements,
     whiten,
 )
-from detect.midlevel.examples import Labelling, first_examples, hard_negatives
+from detect.midlevel.examples import Examples, Labelling, first_examples, hard_negatives
 from detect.midlevel.head import MidLevelHead
 from detect.midlevel.patches import MiningFrame
 from detect.midlevel.settings import Settings
+from detect.model.head import Head
 from detect.model.refiners import BoxRegression, Refiner, Rescoring
 from detect.records import concatenate
 from detect.training.examples import TrainingSet
 from detect.training.method import Learned
-from detect.training.stages import Runner
+from detect.training.stages import Runner, Stage
 
 
 class MidLevel(Settings):
@@ -45,11 +47,15 @@ class MidLevel(Settings):
         threshold = self.response_threshold
         scaling = run.once("scaling", fit_scaling, data, first, pooler, labelling, threshold)
         fitting = scaling, labelling, self.C, self.positive_weight
-        rough = concatenate(run.together("svms", fit_svms, classes, [first], *fitting, False))
+
+        def solve(stages: list[Stage[Examples]], left_out: list[list[int]]) -> list[Linear]:
+            rows = concatenate(run.together("svms", fit_svms, classes, stages, *fitting, left_out))
+            return [rows[n :: len(left_out)] for n in range(len(left_out))]
+
+        (rough,) = solve([first], [[]])
         scoring = pooler, scaling.cutoffs, rough, labelling
         hard = run.each("hard negatives", hard_negatives, images, data, *scoring)
-        both = concatenate(run.together("svms", fit_svms, classes, [first, hard], *fitting, True))
-        svms, validation_svms = both[0::2], both[1::2]
+        svms, validation_svms = solve([first, hard], [[], data.held_out])
 
         # Box regression. Scoring the moved boxes again is not in the paper.
         refiners: list[Refiner] = []
@@ -61,4 +67,9 @@ class MidLevel(Settings):
         weights = pooler.element_weights(scaling.unfold(svms.weight))
         pictures = run.once("pictures", take_pictures, data, elements, weights, size)
         head = MidLevelHead(data.classes, pooler, elements.labels, scaling.cutoffs, svms, pictures)
-        return Learned(head, replace(head, svms=validation_svms), refiners)
+
+        def without(folds: list[list[int]]) -> list[Head]:
+            return [replace(head, svms=own) for own in solve([first, hard], folds)]
+
+        twin = replace(head, svms=validation_svms)
+        return Learned(head, twin, refiners, without if len(data.photos) <= self.reviewed else None)

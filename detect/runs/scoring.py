@@ -64,12 +64,10 @@ def train(run: Runner, method: Method, data: DetectionData, folder: RunFolder) -
         folder.claim(inputs)  # Another run may have finished here meanwhile.
         save_model(model, folder.path / "model.ckpt")
         rich.print(cuts_table(model.calibration, validation))
+        write_review(folder.path / "review.csv", validation.reviewed)
         for warning in (doubts := validation.warnings()):
             _warn(warning)
         warnings += doubts
-    reviewed = validation.widened(run, model, dataset, method.reviewed)
-    if leads:
-        write_review(folder.path / "review.csv", reviewed)
     if data.has_test:
         findings, how = find_all(run, "test", model, test.samples), ""
     else:

@@ -1,6 +1,6 @@
 """What both methods' training shares: everything around the stages that a paper describes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import ClassVar
@@ -8,7 +8,7 @@ from typing import ClassVar
 import torch
 
 from detect.data.folds import assign_folds
-from detect.errors import InputError, check_count, check_flag, check_number
+from detect.errors import InputError, check_flag, check_number
 from detect.evaluation import mean_keypoints
 from detect.features import Extractor
 from detect.hashing import fingerprint
@@ -29,8 +29,11 @@ from detect.training.labelled import remember_objects
 from detect.training.passes import Scenes, photo
 from detect.training.platt import fit_calibration
 from detect.training.stages import Runner
-from detect.training.tiles import as_trained, choose_framing
+from detect.training.tiles import as_trained, choose_framing, tiles_of
 from detect.training.validation import Validation
+
+REVIEW_FOLDS = 5
+Refit = Callable[[list[list[int]]], list[Head]]
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,8 @@ class Learned:
     validation_head: Head
     """The same, with linear models that have not seen the held-out images."""
     refiners: Sequence[Refiner]
+    without: Refit | None = None
+    """Solves the linear models again without each of some lists of images, where that is cheap."""
 
 
 class _Unlabelled:
@@ -67,6 +72,17 @@ def _fit_extractors(data: _Unlabelled, frontend: Frontend, seed: int) -> list[Ex
     return [extractor.fit(scenes, seed) for extractor in frontend.extractors]
 
 
+def _review(run: Runner, data: TrainingSet, detector: Detector, without: Refit) -> Validation:
+    """Predict the photos that are not held out, each by linear models that have not seen it."""
+    photos, held = data.photos, set(data.held_photos)
+    folds = assign_folds(photos, REVIEW_FOLDS, run.seed)
+    heads, pieces = without([tiles_of(fold, photos, data.dataset) for fold in folds]), []
+    for head, fold in zip(heads, folds):
+        own = replace(detector, head=head, dense=None).to(data.device)
+        pieces.append(Validation.of(run, own, photos, sorted(set(fold) - held), "review"))
+    return Validation.join(photos, pieces)
+
+
 @dataclass
 class Method:
     """A method's settings, which `conf/method/` describes, and its training."""
@@ -86,7 +102,6 @@ class Method:
     support: float
     nesting: float
     dense_transfer: bool
-    reviewed: int
 
     def check(self, needs: str, choices: str) -> None:
         """Check the shared settings, and that the features provide what the pooler `needs`."""
@@ -107,7 +122,6 @@ class Method:
             check_flag("method.edges", self.edges)
         if self.edges is True:
             check_dense("method.edges=true", self.features)
-        check_count("method.reviewed", self.reviewed, 0)
         check_number("method.box_penalty", self.box_penalty, 1e-6, 1e6)
         check_number("method.nms_iou", self.nms_iou, 0, 1)
         for name in ("blend", "support", "nesting", "heat_weight"):
@@ -157,7 +171,7 @@ class Method:
         """
         frontend = self.frontend(run, dataset)
         data = self.prepare(run, dataset, frontend, hold_out=folds == 1)
-        detector, twin = self._detectors(run, data)
+        detector, twin = self._detectors(data, learned := self.learn(run, data))
         if folds == 1:
             validation = Validation.of(run, twin, dataset, data.held_photos)
         else:
@@ -166,6 +180,8 @@ class Method:
         calibration = fit_calibration(validation.curves(), detector.calibration)
         labelled = run.once("labelled objects", remember_objects, data)
         detector = replace(detector, calibration=calibration, labelled=labelled).to(data.device)
+        if folds == 1 and learned.without:
+            validation = replace(validation, others=_review(run, data, detector, learned.without))
         return detector, validation.calibrated(calibration)
 
     def _folds(
@@ -179,11 +195,12 @@ class Method:
                 if run.trainer.is_global_zero:
                     print(f"Fold {number} of {len(folds)}")
                 data = self.prepare(run, trainable(rest)[0], frontend, hold_out=False)
-                yield Validation.of(run, self._detectors(run, data)[0], dataset, held)
+                detector, _ = self._detectors(data, self.learn(run, data))
+                yield Validation.of(run, detector, dataset, held)
 
-    def _detectors(self, run: Runner, data: TrainingSet) -> tuple[Detector, Detector]:
+    def _detectors(self, data: TrainingSet, learned: Learned) -> tuple[Detector, Detector]:
         """The detector before calibration, and its twin with the validation head."""
-        learned, dataset = self.learn(run, data), data.photos
+        run, dataset = data.scenes.run, data.photos
         detector = Detector(
             replace(data.scenes.frontend, extractors=[e.for_testing() for e in data.extractors]),
             learned.head,

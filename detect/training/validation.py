@@ -9,7 +9,6 @@ import torch
 from detect.evaluation.curves import Curve, class_curves
 from detect.evaluation.matching import match, without_unlabelled
 from detect.evaluation.review import unlabelled_class_warnings
-from detect.hashing import generator, sample
 from detect.model.calibration import Calibration
 from detect.model.detector import Detector
 from detect.structures import Dataset, Detections
@@ -26,6 +25,8 @@ class Validation:
     """As in `Findings`."""
     folds: int = 1
     """The number of models that made them."""
+    others: "Validation | None" = None
+    """More images, only for review, since all but the last linear models had seen them."""
 
     @classmethod
     def of(
@@ -59,18 +60,9 @@ class Validation:
             len(folds),
         )
 
-    def widened(self, run: Runner, detector: Detector, dataset: Dataset, most: int) -> Self:
-        """With up to `most` more images, which `detector` did learn from. It is only for review.
-
-        Its linear models are too smooth to fit a wrong label, so most of those still stand out.
-        """
-        done = {image.digest for image in self.dataset}
-        rest = [index for index, image in enumerate(dataset) if image.digest not in done]
-        if not (chosen := sample(len(rest), most, generator(run.seed, "review")).tolist()):
-            return self
-        images = sorted(rest[index] for index in chosen)
-        more = self.of(run, replace(detector, dense=None), dataset, images, "review")
-        return self.join(dataset, [self, more])
+    @property
+    def reviewed(self) -> "Validation":
+        return Validation.join(self.dataset, [self, self.others]) if self.others else self
 
     @property
     def title(self) -> str:

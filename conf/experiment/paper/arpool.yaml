@@ -29,6 +29,5 @@ method:
   support: 0.0
   nesting: 0.0
   dense_transfer: false
-  reviewed: 0
   C: 1.0
   epsilon: 0.1
