@@ -9,7 +9,7 @@ import detect
 from detect.evaluation.curves import Curve
 from detect.model.calibration import Calibration
 from detect.structures import Detections
-from detect.training.platt import fit_calibration
+from detect.training.platt import fit_calibration, tempered
 
 MODELS = ROOT / "tests/models/format1"
 CALIBRATION = Calibration({"cat": 0.0, "dog": 1.0}, {"cat": [2.0, 0.0]})
@@ -71,3 +71,10 @@ def test_one_lucky_weak_detection_does_not_set_a_rare_class_s_cut():
     }
     cuts = fit_calibration(curves, CALIBRATION).cuts()
     assert cuts["dog"] == pytest.approx(0.25, abs=1e-3) and 0.4 < cuts["cat"] < 0.6
+
+
+def test_fewer_images_give_less_sure_confidences_at_the_same_thresholds():
+    few, many = (tempered(CALIBRATION, images) for images in (20, 20_000))
+    assert few.thresholds == CALIBRATION.thresholds
+    assert few(FOUND).confidences[0] < 0.7
+    assert many(FOUND).confidences.tolist() == pytest.approx(FOUND.confidences.tolist(), abs=0.01)

@@ -27,7 +27,7 @@ from detect.training.examples import TrainingSet, can_train, trainable
 from detect.training.heat import check_dense
 from detect.training.labelled import remember_objects
 from detect.training.passes import Scenes, photo
-from detect.training.platt import fit_calibration
+from detect.training.platt import fit_calibration, tempered
 from detect.training.stages import Runner
 from detect.training.tiles import as_trained, choose_framing, tiles_of
 from detect.training.validation import Validation
@@ -179,7 +179,8 @@ class Method:
             validation = Validation.join(dataset, list(alike._folds(run, dataset, frontend, folds)))
         calibration = fit_calibration(validation.curves(), detector.calibration)
         labelled = run.once("labelled objects", remember_objects, data)
-        detector = replace(detector, calibration=calibration, labelled=labelled).to(data.device)
+        final = calibration if folds == 1 else tempered(calibration, len(dataset))
+        detector = replace(detector, calibration=final, labelled=labelled).to(data.device)
         if folds == 1 and learned.without:
             validation = replace(validation, others=_review(run, data, detector, learned.without))
         return detector, validation.calibrated(calibration)
