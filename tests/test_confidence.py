@@ -73,8 +73,8 @@ def test_one_lucky_weak_detection_does_not_set_a_rare_class_s_cut():
     assert cuts["dog"] == pytest.approx(0.25, abs=1e-3) and 0.4 < cuts["cat"] < 0.6
 
 
-def test_fewer_images_give_less_sure_confidences_at_the_same_thresholds():
-    few, many = (tempered(CALIBRATION, images) for images in (20, 20_000))
+def test_fewer_objects_give_less_sure_confidences_at_the_same_thresholds():
+    few, many = (tempered(CALIBRATION, objects) for objects in (20, 20_000))
     assert few.thresholds == CALIBRATION.thresholds
     assert few(FOUND).confidences[0] < 0.7
     assert many(FOUND).confidences.tolist() == pytest.approx(FOUND.confidences.tolist(), abs=0.01)

@@ -179,7 +179,8 @@ class Method:
             validation = Validation.join(dataset, list(alike._folds(run, dataset, frontend, folds)))
         calibration = fit_calibration(validation.curves(), detector.calibration)
         labelled = run.once("labelled objects", remember_objects, data)
-        final = calibration if folds == 1 else tempered(calibration, len(dataset))
+        objects = sum(map(len, data.objects))
+        final = calibration if folds == 1 else tempered(calibration, objects)
         detector = replace(detector, calibration=final, labelled=labelled).to(data.device)
         if folds == 1 and learned.without:
             validation = replace(validation, others=_review(run, data, detector, learned.without))

@@ -16,7 +16,7 @@ CLASS_SPREAD = 0.25, 0.7
 """The same for a class: of its slope as a share of the shared one, and of its offset, in logits."""
 LEAST_SLOPE = 0.2
 """In either unit. A higher score must mean a higher confidence."""
-HALF_TEMPERED_IMAGES, MOST_FLATTENING, MOST_LOWERING = 40, 0.65, 1.6
+HALF_TEMPERED_OBJECTS, MOST_FLATTENING, MOST_LOWERING = 60, 0.65, 1.6
 
 
 def _logistic(x: np.ndarray, y: np.ndarray, spread: tuple[float, float]) -> tuple[float, float]:
@@ -67,12 +67,12 @@ def fit_calibration(curves: Mapping[str, Curve], unfitted: Calibration) -> Calib
     return Calibration(unfitted.thresholds | cuts, sigmoids)
 
 
-def tempered(calibration: Calibration, images: int) -> Calibration:
-    """The calibration of a model that learnt from all of a few images, from that of its folds.
+def tempered(calibration: Calibration, objects: int) -> Calibration:
+    """The calibration of a model that learnt from all of a few objects, from that of its folds.
 
     It scores everything higher than their models did, false alarms too, so their fit is too sure.
     """
-    share = HALF_TEMPERED_IMAGES / (HALF_TEMPERED_IMAGES + images)
+    share = HALF_TEMPERED_OBJECTS / (HALF_TEMPERED_OBJECTS + objects)
     factor = 1 - MOST_FLATTENING * share
     sigmoids = {
         name: [factor * slope, factor * offset - MOST_LOWERING * share]
