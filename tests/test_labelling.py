@@ -127,9 +127,9 @@ def test_folds_use_the_proposer_that_the_whole_set_chose():
 def test_training_on_every_image_from_python(tmp_path, monkeypatch):
     real, seen = Method._detectors, []
 
-    def watched(method, run, data):
+    def watched(method, data, learned):
         seen.append({image.name for image in data.dataset})
-        return real(method, run, data)
+        return real(method, data, learned)
 
     monkeypatch.setattr(Method, "_detectors", watched)
     write_demo(root := tmp_path / "café, 1", 9)
