@@ -88,7 +88,7 @@ def rows(root: Path, images: int, test_images: int | None, cache: str) -> Iterat
     with contextlib.redirect_stdout(io.StringIO()):
         method.features.network(run.root_device)
         start = time.process_time()
-        model = method.fit(run, train, folds=3)
+        model = method.fit(run, train, "quick")
         ours = time.process_time() - start
         found = find_all(run, "test", model, test.samples).detections
     yield row("`method=midlevel features=dinov2`", ours, found)

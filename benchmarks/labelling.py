@@ -6,21 +6,25 @@ python benchmarks/labelling.py calibration method=midlevel features=dinov2 data=
 `review` deletes or renames a tenth of the training boxes, and counts those that top `review.csv`.
 `added` removes a class's labels from half of the photos, with and without saying so.
 `loop` labels photos in the suggested order and in a random one, and plots AP.
+`turn` times `train.py` on 50 photos, and again with five more. It takes a set in VOC format.
 """
 
 import argparse
 import contextlib
 import io
+import tempfile
 from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 from statistics import fmean
 
 import matplotlib.pyplot as plt
 import numpy as np
 import torch
-from harness import build_run, print_table
+from harness import build_run, print_table, run_script
 from torchvision.ops import box_iou
 
+from detect.data.folds import usual_folds
 from detect.evaluation import voc_ap
 from detect.evaluation.matching import match
 from detect.evaluation.review import labelling_order, suspects, uncertainty
@@ -40,14 +44,15 @@ class Bench:
         self.options, self.train = options, self.data.train_set
         self.test = replace(self.train, samples=self.data.test_set.samples[: options.test_images])
 
-    def fit(self, images: list[Sample], folds: int) -> tuple[Detector, Validation]:
+    def fit(self, images: list[Sample]) -> tuple[Detector, Validation]:
         dataset, _ = trainable(replace(self.train, samples=images))
+        folds = usual_folds(len(images), True, self.method.has_quick_folds)
         with contextlib.redirect_stdout(io.StringIO()):
             return self.method.fit_and_validate(self.run, dataset, folds)
 
     def find(self, model: Detector, images: Dataset | list[Sample]) -> list[Detections]:
         with contextlib.redirect_stdout(io.StringIO()):
-            return find_all(self.run, "test", model, list(images)).detections
+            return find_all(self.run, "test", replace(model, dense=None), list(images)).detections
 
     def ap(self, model: Detector) -> dict[str, float]:
         return voc_ap(self.test, self.find(model, self.test))
@@ -55,7 +60,7 @@ class Bench:
     def calibration(self) -> Rows:
         """The error is the gap between the two, averaged over detections, in bins 0.1 wide."""
         yield ["Images", "Detections", "Mean confidence", "Correct", "Error", "Validated AP", "AP"]
-        model, validation = self.fit(list(self.train), self.data.folds)
+        model, validation = self.fit(list(self.train))
         matches = match(self.test, found := self.find(model, self.test))
         sure = torch.cat([one.confidences for one in found]).numpy()
         counted = (matches.correct | matches.false) & (sure >= 0.1)
@@ -78,9 +83,8 @@ class Bench:
             other = (image.labels + 1 + sample(classes - 1, 1, random)) % classes
             renamed = replace(image, labels=other.where(own, image.labels))
             images[index] = renamed if turn % 2 else image.with_objects(~own)
-        _, validation = self.fit(images, self.data.folds)
-        reviewed = validation.reviewed
-        listed = suspects(reviewed.dataset, reviewed.detections)
+        _, validation = self.fit(images)
+        listed = suspects(validation.dataset, validation.detections)
 
         def found(rows: int) -> str:
             hits = sum(
@@ -101,8 +105,20 @@ class Bench:
         declared = [image.without([name], self.train.classes) for image in self.train][:half]
         silent = [replace(image, unlabelled=()) for image in declared]
         for title, old in ("In the same root", silent), ("In a root of their own", declared):
-            model, validation = self.fit([*old, *self.train.samples[half:]], self.data.folds)
+            model, validation = self.fit([*old, *self.train.samples[half:]])
             yield [title, f"{self.ap(model)[name]:.1f}", len(validation.warnings())]
+
+    def turn(self) -> Rows:
+        yield ["Photos", "Seconds, with start-up"]
+        order = sample(len(self.train), 55, generator(self.run.seed, "turn")).tolist()
+        with tempfile.TemporaryDirectory() as scratch:
+            for count in 50, 55:
+                listed = Path(scratch, f"{count}.txt")
+                listed.write_text("\n".join(Path(self.train[i].name).stem for i in order[:count]))
+                data = f"data.train={listed}", "data.test=none"
+                places = f"run_dir={scratch}/{count}", f"cache_dir={scratch}/cache"
+                cost = run_script("train.py", *self.options.settings, *data, *places)
+                yield [count, f"{cost.seconds:.1f}"]
 
     def _play(self, seed: int, suggested: bool) -> Iterator[float]:
         """The AP after each batch. The first batch is random."""
@@ -111,7 +127,7 @@ class Bench:
         waiting, done = [self.train[index] for index in order], []
         for turn in range(rounds + 1):
             done, waiting = done + waiting[:batch], waiting[batch:]
-            model, _ = self.fit(done, 3 if turn < rounds else 1)  # The last suggests nothing.
+            model, _ = self.fit(done)
             yield fmean(self.ap(model).values())
             if suggested and turn < rounds:
                 found = self.find(model, waiting)
@@ -136,7 +152,7 @@ class Bench:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("measure", choices=["calibration", "review", "added", "loop"])
+    parser.add_argument("measure", choices=["calibration", "review", "added", "loop", "turn"])
     parser.add_argument("settings", nargs="*", help="as for train.py")
     parser.add_argument("--test-images", type=int, help="score only the first so many")
     parser.add_argument("--name", default="Platelets", help="the class that is added")

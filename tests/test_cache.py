@@ -65,7 +65,6 @@ ELSEWHERE = {
     "pooler",
 }
 ELSEWHERE |= {"prefer_labelled", "matching_root"}  # test_arpool_paper.py
-ELSEWHERE |= {"reviewed"}  # test_labelling.py
 ELSEWHERE |= {"dense_transfer"}  # test_dense_transfer.py
 
 

@@ -70,7 +70,7 @@ def data(tmp_path_factory):
 @pytest.fixture(scope="module")
 def parts(data):
     """The trained proposer and edges, as a checkpoint gives them back."""
-    trained = votes.UntrainedVotes(60).fit(data), edges.learn_edges(data, "auto")
+    trained = votes.UntrainedVotes(60).fit(data), edges.learn_edges(data, "auto")[-1]
     return [assemble(describe(part), part.state_dict()) for part in trained]
 
 
@@ -96,7 +96,7 @@ def test_rectified_ridge_finds_a_curve_among_idle_inputs_and_outliers(monkeypatc
     spoilt = targets + 10 * (torch.arange(3000) % 20 == 0)[:, None]
 
     def error():
-        model = fit_rectified(rows[:2500], spoilt[:2500], 128, 1e-3, random)
+        *_, model = fit_rectified(rows[:2500], spoilt[:2500], torch.ones(2500, 1) > 0, 128, 1e-3, random)
         return (model(rows[2500:]) - targets[2500:]).abs().mean()
 
     guided = error()
@@ -160,7 +160,7 @@ def test_nothing_is_learned_from_held_out_images(data, parts, tmp_path):
     ]
     other = training_set(tmp_path, samples)
     assert data.held_out and other.held_out == data.held_out
-    again = [votes.UntrainedVotes(60).fit(other), edges.learn_edges(other, True)]
+    again = [votes.UntrainedVotes(60).fit(other), edges.learn_edges(other, True)[-1]]
     assert fingerprint(again) == fingerprint(parts)
 
 

@@ -34,4 +34,3 @@ method:
   support: 0.25  # raise a score by the boxes that agree with it; 0 is off
   nesting: 0.75  # lower the score of a box inside or around a better one; 0 is off
   dense_transfer: true  # cut masks and match keypoints on the feature map
-  reviewed: 1000  # review.csv covers the whole of a set of up to so many images

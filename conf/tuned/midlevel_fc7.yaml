@@ -4,5 +4,4 @@ features:
 
 method:
   dense_transfer: false
-  reviewed: 0
   ranked: 500

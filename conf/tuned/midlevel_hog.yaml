@@ -4,7 +4,6 @@ defaults:
 
 method:
   dense_transfer: false
-  reviewed: 0
   ranked: 500
   window_cells: 6
   positive_iou: 0.75

@@ -50,4 +50,4 @@ class RegionPooling(Settings):
 
         testing = self.N, self.crowds, self.vote, self.finalists, self.transfer
         head = RegionPoolingHead(data.classes, pooler, matcher, exemplars, svrs, *testing)
-        return Learned(head, replace(head, svrs=validation_svrs), refiners)
+        return Learned(head, refiners, [Learned(replace(head, svrs=validation_svrs), refiners)])

@@ -124,9 +124,10 @@ def _import_parts(modules: object) -> None:
 
 def train(config: Config) -> None:
     check_keys(config, (*STAGE_KEYS, "method", *PARTS))
-    from detect.runs import scoring
+    with process.starting():
+        from detect.runs import scoring
 
-    method, data = build_method(config), build(config, "data")
+        method, data = build_method(config), build(config, "data")
     with _runner(config) as runner:
         scoring.train(runner, method, data, _folder(config))
 

@@ -1,12 +1,28 @@
 """Dividing the training images for cross-validation."""
 
 from collections import Counter, defaultdict
+from typing import Literal
 
 from detect.data.splits import draw_lots
 from detect.structures import Dataset
 
-FEW_IMAGES, USUAL_FOLDS = 100, 3
-"""Up to this many images, 15% of them are too few to calibrate on."""
+Folds = int | Literal["quick"]
+"""A number of trainings, each without a fold, where 1 holds out 15% of the images instead.
+`quick` trains once, and solves only the last models again without each of `QUICK_FOLDS`."""
+USUAL_FOLDS, QUICK_FOLDS = 3, 5
+FEW_IMAGES, MOST_QUICK_IMAGES = 100, 1000
+"""Up to the first, 15% of the images are too few to calibrate on."""
+
+
+def usual_folds(images: int, has_test: bool, can_be_quick: bool) -> Folds:
+    """`data.folds=auto`. Whole trainings are repeated only where one held-out set won't do.
+
+    >>> [usual_folds(n, True, quick) for quick in (False, True) for n in (50, 500, 5000)]
+    [3, 1, 1, 'quick', 'quick', 1]
+    """
+    if has_test and images > (MOST_QUICK_IMAGES if can_be_quick else FEW_IMAGES):
+        return 1
+    return "quick" if can_be_quick else USUAL_FOLDS
 
 
 def assign_folds(dataset: Dataset, count: int, seed: int) -> list[list[int]]:

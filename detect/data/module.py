@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Literal
 
 from lightning import LightningDataModule
 from rich.console import RenderableType
@@ -12,7 +13,7 @@ from detect.data import challenge
 from detect.data.catalog import Catalog, Entry
 from detect.data.checks import build_dataset, check_losses
 from detect.data.classes import ClassChoice, Classes, choose_classes, to_class_names
-from detect.data.folds import FEW_IMAGES, USUAL_FOLDS
+from detect.data.folds import Folds, usual_folds
 from detect.data.formats import FORMATS, LABEL_FORMATS, read_catalog, to_text
 from detect.data.roots import read_roots
 from detect.data.splits import Splits, choose_splits, first_per_class
@@ -72,13 +73,14 @@ class DetectionData(LightningDataModule):
         holdout: float = 0.2,
         images: int | None = None,
         mirror: str | None = None,
-        folds: int | str = "auto",
+        folds: Folds | Literal["auto"] = "auto",
         complete: bool = False,
     ) -> None:
         super().__init__()
         self.formats, self.roots = _formats_and_roots(format, root)
         format = self.formats[0]
-        check_count("data.folds", folds, auto=True)
+        if folds != "quick":
+            check_count("data.folds", folds, auto=True)
         check_flag("data.complete", complete)
         check_flag("data.exif", exif)
         check_count("seed", seed, least=0)
@@ -114,12 +116,10 @@ class DetectionData(LightningDataModule):
     def has_test(self) -> bool:
         return self.test != "none"
 
-    @property
-    def folds(self) -> int:
-        """Folds multiply the time, so `auto` takes them only where one held-out set won't do."""
-        if isinstance(self._folds, int):
-            return self._folds
-        return USUAL_FOLDS if not self.has_test or len(self.train_set) <= FEW_IMAGES else 1
+    def folds(self, can_be_quick: bool) -> Folds:
+        if self._folds == "auto":
+            return usual_folds(len(self.train_set), self.has_test, can_be_quick)
+        return self._folds
 
     @property
     def test_is_drawn(self) -> bool:

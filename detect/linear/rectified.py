@@ -6,6 +6,8 @@ feature machines; Radhakrishnan et al., Science 2024). It also gives less weight
 the last one missed by far, which brings the loss close to the absolute error.
 """
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
@@ -58,6 +60,19 @@ def solve(projections: Linear, equations: Tensor, penalty: float) -> RectifiedRi
     return RectifiedRidge(projections, Linear(solution[:, :-1].clone(), solution[:, -1].clone()))
 
 
+def solve_folds(
+    projections: Linear, by_fold: Sequence[Tensor], penalty: float
+) -> list[RectifiedRidge]:
+    """From each fold's `products`: a fit without each fold, and last the one to all of them."""
+    total = torch.stack(list(by_fold)).sum(0)
+    whole, count = solve(projections, total, penalty), (-1, len(total) - 1)
+    # A fold that holds every row has no others to be predicted from.
+    return [
+        solve(projections, total - own, penalty) if 0 < own[count] < total[count] else whole
+        for own in by_fold
+    ] + [whole]
+
+
 def _sensitive_directions(model: RectifiedRidge, rows: Tensor) -> Tensor:
     """(D, D) a root of the mean outer product of the outputs' slopes at these rows."""
     active, inputs = model.projections(rows) > 0, rows.shape[1]
@@ -69,33 +84,43 @@ def _sensitive_directions(model: RectifiedRidge, rows: Tensor) -> Tensor:
 
 
 def fit_rectified(
-    rows: Tensor, targets: Tensor, width: int, penalty: float, random: torch.Generator
-) -> RectifiedRidge:
-    """Fit (n, K) targets from (n, D) rows, with `width` projections of unit variance."""
+    rows: Tensor,
+    targets: Tensor,
+    folds: Tensor,
+    width: int,
+    penalty: float,
+    random: torch.Generator,
+) -> list[RectifiedRidge]:
+    """Fit (n, K) targets from (n, D) rows, with `width` projections of unit variance.
+
+    Returns `solve_folds`, given (n, F) whether each row is in each fold.
+    """
     device, mean, spread = rows.device, rows.mean(0), rows.std(0, correction=0)
     spread = spread + 0.05 * spread.mean() + 1e-6
     order = send(torch.randperm(len(rows), generator=random), device)
-    rows, targets = rows[order].sub_(mean).div_(spread), targets[order]
+    rows, targets, folds = rows[order].sub_(mean).div_(spread), targets[order], folds[order]
     directions, weights = torch.eye(len(mean), device=device), rows.new_ones(len(rows))
 
-    def fit(count: int, most: int) -> RectifiedRidge:
+    def draw(count: int) -> Linear:
         drawn = send(torch.randn(count, len(mean) + 1, generator=random), device)
         weight = drawn[:, 1:] @ directions
         weight /= (rows[:BLOCK_ROWS] @ weight.T).std(0, correction=0)[:, None] + 1e-6
-        projections = Linear(weight, 0.7 * drawn[:, 0])
-        equations = products(projections, rows[:most], targets[:most], weights[:most])
-        return solve(projections, equations, penalty)
+        return Linear(weight, 0.7 * drawn[:, 0])
 
     for _ in range(ROUGH_FITS):
-        model = fit(min(2 * width // 3, ROUGH_WIDTH), ROUGH_ROWS)
+        projections = draw(min(2 * width // 3, ROUGH_WIDTH))
+        some = (own[:ROUGH_ROWS] for own in (rows, targets, weights))
+        model = solve(projections, products(projections, *some), penalty)
         directions = _sensitive_directions(model, rows[:BLOCK_ROWS])
         errors = (torch.cat(list(map(model, rows.split(BLOCK_ROWS)))) - targets).abs().mean(1)
         weights = 1 / errors.clamp(min=0.5 * errors.median() + 1e-6)
-    model = fit(width, len(rows))
+    projections = draw(width)
+    by_fold = [products(projections, rows[own], targets[own], weights[own]) for own in folds.T]
 
     def unscaled(linear: Linear) -> Linear:
         weight = linear.weight.clone()
         weight[:, : len(mean)] /= spread
         return Linear(weight, linear.bias - weight[:, : len(mean)] @ mean)
 
-    return RectifiedRidge(unscaled(model.projections), unscaled(model.output))
+    models = solve_folds(projections, by_fold, penalty)
+    return [RectifiedRidge(unscaled(projections), unscaled(model.output)) for model in models]

@@ -85,9 +85,13 @@ def fit_regressor(
     scaling: Scaling,
     least_iou: float,
     penalty: float,
-) -> Linear:
+    left_out: list[list[int]],
+) -> list[Linear]:
+    """A class's box regressor without each list of images."""
     per_image = (first[index] for index in data.images_with(label))
     near = concatenate(some[some.ious[:, label] >= least_iou] for some in per_image)
     near = near[sample(len(near.boxes), 2 * MOST_REGRESSION_ROWS, generator(data.seed, label))]
     rows = scaling(near.pooled).to_dense()
-    return scaling.fold(fit_deltas(rows, near.boxes, near.truths[:, label], penalty))
+    parts = rows, near.boxes, near.truths[:, label]
+    seen = (~torch.isin(near.images, near.images.new_tensor(images)) for images in left_out)
+    return [scaling.fold(fit_deltas(*(part[own] for part in parts), penalty)) for own in seen]

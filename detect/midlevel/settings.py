@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from detect.errors import check_choice, check_count, check_flag, check_number
 from detect.midlevel.mining import MINERS
 from detect.midlevel.pooling import Pooler
+from detect.training.heat import is_backbone
 from detect.training.method import Method
 
 
@@ -30,7 +31,6 @@ class Settings(Method):
     positive_weight: float
     C: float
     box_iou: float
-    reviewed: int
 
     def __post_init__(self) -> None:
         self.check(self.pooler.needs, "hog, fc7, dinov2 or timm")
@@ -51,8 +51,12 @@ class Settings(Method):
         check_number("method.negative_iou", self.negative_iou, 0.01, 0.5)
         check_number("method.positive_weight", self.positive_weight, 0.01, 100)
         check_number("method.C", self.C, 1e-6, 1e6)
-        check_count("method.reviewed", self.reviewed, 0)
         check_number("method.box_iou", self.box_iou, 0.45, 0.9)
+
+    @property
+    def has_quick_folds(self) -> bool:
+        """A backbone's elements are general. HOG's remember the objects that they were mined on."""
+        return is_backbone(self.features)
 
     def counts(self) -> tuple[int | None, int | None]:
         """Elements and localisers per class, with None for `auto`."""

@@ -16,7 +16,6 @@ from detect.midlevel.examples import Examples, Labelling, first_examples, hard_n
 from detect.midlevel.head import MidLevelHead
 from detect.midlevel.patches import MiningFrame
 from detect.midlevel.settings import Settings
-from detect.model.head import Head
 from detect.model.refiners import BoxRegression, Refiner, Rescoring
 from detect.records import concatenate
 from detect.training.examples import TrainingSet
@@ -55,21 +54,18 @@ class MidLevel(Settings):
         (rough,) = solve([first], [[]])
         scoring = pooler, scaling.cutoffs, rough, labelling
         hard = run.each("hard negatives", hard_negatives, images, data, *scoring)
-        svms, validation_svms = solve([first, hard], [[], data.held_out])
+        svms, *others = solve([first, hard], left_out := [[], *data.left_out])
 
         # Box regression. Scoring the moved boxes again is not in the paper.
-        refiners: list[Refiner] = []
+        refiners: list[list[Refiner]] = [[] for _ in left_out]
         if self.box_regression:
-            inputs = data, first, scaling, self.box_iou, self.box_penalty
+            inputs = data, first, scaling, self.box_iou, self.box_penalty, left_out
             regressors = run.each("box regression", fit_regressor, classes, *inputs, heavy=True)
-            refiners = [BoxRegression(concatenate(regressors)), *[Rescoring()] * self.rescore]
+            rescoring = [Rescoring()] * self.rescore
+            refiners = [[BoxRegression(concatenate(own)), *rescoring] for own in zip(*regressors)]
 
         weights = pooler.element_weights(scaling.unfold(svms.weight))
         pictures = run.once("pictures", take_pictures, data, elements, weights, size)
         head = MidLevelHead(data.classes, pooler, elements.labels, scaling.cutoffs, svms, pictures)
-
-        def without(folds: list[list[int]]) -> list[Head]:
-            return [replace(head, svms=own) for own in solve([first, hard], folds)]
-
-        twin = replace(head, svms=validation_svms)
-        return Learned(head, twin, refiners, without if len(data.photos) <= self.reviewed else None)
+        twins = [Learned(replace(head, svms=svm), own) for svm, own in zip(others, refiners[1:])]
+        return Learned(head, refiners[0], twins)

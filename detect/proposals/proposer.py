@@ -36,6 +36,10 @@ class Proposer(Part):
         """The proposer to store, learned from labelled scenes that have no proposals yet."""
         return self
 
+    def by_fold(self, data: "TrainingSet") -> Sequence["Proposer"]:
+        """`fit` without each of the data's folds, and last with all. Override it with `fit`."""
+        return [self.fit(data)] * (len(data.image_folds) + 1)
+
     def like(self, fitted: "Proposer") -> "Proposer":
         """What to fit to a fold, so that it makes the same choices as led to `fitted`."""
         return self

@@ -59,12 +59,12 @@ def train(run: Runner, method: Method, data: DetectionData, folder: RunFolder) -
         for warning in warnings:
             _warn(warning)
         folder.claim(inputs)
-    model, validation = method.fit_and_validate(run, dataset, data.folds)
+    model, validation = method.fit_and_validate(run, dataset, data.folds(method.has_quick_folds))
     if leads:
         folder.claim(inputs)  # Another run may have finished here meanwhile.
         save_model(model, folder.path / "model.ckpt")
         rich.print(cuts_table(model.calibration, validation))
-        write_review(folder.path / "review.csv", validation.reviewed)
+        write_review(folder.path / "review.csv", validation)
         for warning in (doubts := validation.warnings()):
             _warn(warning)
         warnings += doubts

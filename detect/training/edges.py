@@ -1,5 +1,6 @@
 """Learning to move the sides of boxes, from true boxes whose sides were moved at random."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
@@ -35,25 +36,27 @@ def _sides(lesson: Lesson, heat: Heat, per_object: int) -> tuple[Tensor, Tensor]
     return features.unflatten(0, (-1, len(JITTERS))), shifts.view(-1, len(JITTERS), 4)
 
 
-def fit_edges(data: TrainingSet, heats: list[Heat]) -> EdgeRefinement:
+def fit_edges(data: TrainingSet, heats: list[Heat]) -> list[EdgeRefinement]:
     lessons = Lessons(data)
     per_object = lessons.each(BOXES, BOXES_PER_OBJECT)
-    features, shifts = lessons.gather("edges", lambda one: _sides(one, heats[one.fold], per_object))
+    features, shifts, folds = lessons.gather(
+        "edges", lambda one: _sides(one, heats[one.fold], per_object)
+    )
     penalty, random = PENALTY / lessons.objects, generator(data.seed, "edges")
-    width = lessons.width(PROJECTIONS)
+    width, folds = lessons.width(PROJECTIONS), folds.repeat_interleave(4, 0)
     rounds = [
-        fit_rectified(rows.flatten(0, 1), wanted.reshape(-1, 1), width, penalty, random)
+        fit_rectified(rows.flatten(0, 1), wanted.reshape(-1, 1), folds, width, penalty, random)
         for rows, wanted in zip(features.unbind(1), shifts.unbind(1))
     ]
-    return EdgeRefinement(heats[-1], rounds)
+    return [EdgeRefinement(heat, own) for heat, *own in zip(heats, *rounds, strict=True)]
 
 
 def learn_edges(
     data: TrainingSet, wanted: bool | str, heat_weight: float = 0.0
-) -> EdgeRefinement | None:
-    """The part that `method.edges` asks for, if any."""
+) -> Sequence[EdgeRefinement | None]:
+    """The part that `method.edges` asks for, if any: without each fold, and last from all."""
     if not (is_backbone(data.extractors[0]) if wanted == "auto" else wanted):
-        return None
+        return [None] * (len(data.image_folds) + 1)
     data = data.with_proposer(Proposer())  # As votes had it, so that both share the heat.
     edges = data.scenes.run.once("edges", fit_edges, data, learn_heat(data))
-    return replace(edges, heat_weight=heat_weight)
+    return [replace(own, heat_weight=heat_weight) for own in edges]

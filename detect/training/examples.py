@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from detect.boxes import iou, share_inside
+from detect.data.folds import QUICK_FOLDS, Folds, assign_folds
 from detect.data.splits import threshold_images
 from detect.devices import constant, send
 from detect.errors import InputError
@@ -60,6 +61,13 @@ def trainable(dataset: Dataset) -> tuple[Dataset, list[str]]:
     ), warnings
 
 
+def trainable_without(dataset: Dataset, images: Sequence[int]) -> Dataset | None:
+    """`trainable` of all but some images, if those leave enough."""
+    kept = sorted(set(range(len(dataset))) - set(images))
+    rest = replace(dataset, samples=[dataset[index] for index in kept])
+    return trainable(rest)[0] if can_train(rest) else None
+
+
 @dataclass(frozen=True, eq=False)
 class Truth(Record):
     """The n objects of one framed image, and which of them each of C classes has.
@@ -97,17 +105,21 @@ class TrainingSet:
     """Scenes and their labels, in framed pixels and on one device."""
 
     def __init__(
-        self, dataset: Dataset, scenes: Scenes, hold_out: bool = True, photos: Dataset | None = None
+        self, dataset: Dataset, scenes: Scenes, folds: Folds = 1, photos: Dataset | None = None
     ) -> None:
         """`photos` are the whole images, if those of `dataset` are their tiles."""
         self.dataset, self.classes, self.scenes = dataset, dataset.classes, scenes
         self.framing, self.extractors = scenes.frontend.framing, scenes.frontend.extractors
         self.seed, self.device = scenes.run.seed, scenes.run.root_device
-        self.photos = photos or dataset
-        self.held_photos = threshold_images(self.photos, self.seed) if hold_out else []
+        self.photos, self.folds = photos or dataset, folds
+        self.held_photos = threshold_images(self.photos, self.seed) if folds == 1 else []
         self.held_out = tiles_of(self.held_photos, self.photos, dataset)
         """The images that thresholds are chosen on, by models that have not seen them."""
-        self.key = fingerprint(dataset, scenes, self.seed, self.held_out)
+        self.photo_folds = assign_folds(self.photos, QUICK_FOLDS, self.seed)
+        self.image_folds = [tiles_of(fold, self.photos, dataset) for fold in self.photo_folds]
+        self.left_out = {1: [self.held_out], "quick": self.image_folds}.get(folds, [])
+        """For each model that a method fits for validation, the images that it must not see."""
+        self.key = fingerprint(dataset, scenes, self.seed, self.held_out, self.image_folds)
         self.truth = cache(self._truth)
         self.objects: list[list[tuple[int, int]]] = [[] for _ in self.classes]
         """For each class, the image and the number within it of each object to learn from."""
@@ -124,7 +136,7 @@ class TrainingSet:
     def with_proposer(self, proposer: Proposer) -> "TrainingSet":
         frontend = replace(self.scenes.frontend, proposer=proposer).to(self.device)
         scenes = Scenes(self.scenes.run, frontend, self.dataset.samples)
-        return TrainingSet(self.dataset, scenes, bool(self.held_photos), self.photos)
+        return TrainingSet(self.dataset, scenes, self.folds, self.photos)
 
     def images_with(self, label: int) -> list[int]:
         return sorted({index for index, _ in self.objects[label]})

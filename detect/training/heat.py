@@ -1,7 +1,7 @@
 """Learning heat, and choosing the objects that heat, votes and edges learn from.
 
-None of the three sees the held-out images, so one fit serves both the model that thresholds are
-chosen with and the final one.
+None of the three sees any held-out images, so one fit serves both the model that thresholds are
+chosen with and the final one. Each is also solved without each fold, from the same sums.
 """
 
 import math
@@ -20,7 +20,7 @@ from detect.features.heat import Heat, cell_centres, looks_of
 from detect.features.subspace import top_directions
 from detect.hashing import generator, sample
 from detect.linear import Linear
-from detect.linear.rectified import products, solve
+from detect.linear.rectified import products, solve_folds
 from detect.scenes import Scene
 from detect.threads import on_device, on_threads
 from detect.training.examples import TrainingSet
@@ -31,7 +31,7 @@ CELLS, CELLS_PER_OBJECT = 80_000, 250
 DIMENSIONS, CLUSTERS, CLUSTERED_CELLS = 256, 1024, 16_000
 LEAST_COSINE = 0.14
 """From which a cell responds to the centre of a cluster."""
-PENALTY, FOLDS = 0.04, 5
+PENALTY = 0.04
 LEAST_COMPLETE = 0.3
 """If a smaller share of the images is labelled for every class, all of them give background."""
 
@@ -98,6 +98,7 @@ class Lessons:
                 for label in labels:
                     counts[label] += 1
         self.objects = sum(counts)
+        self.folds = {index: n for n, fold in enumerate(data.image_folds) for index in fold}
         complete = sum(not data.dataset[index].unlabelled for index in self.images)
         self.needs_background = complete < LEAST_COMPLETE * len(self.images)
 
@@ -116,26 +117,30 @@ class Lessons:
         empty: bool = False,
         most: int | None = None,
     ) -> list[Tensor]:
-        """The joined `rows` of the images with objects, and if `empty` of the others too."""
+        """The joined `rows` of the images with objects, and if `empty` of the others too.
+
+        Last comes (n, folds) whether each row is in each fold.
+        """
         data = self.data
 
-        def one(place: int) -> tuple[Tensor, ...]:
-            index = self.images[place]
+        def one(index: int) -> tuple[Tensor, ...]:
             truth, own = data.truth(index), data.labels[index]
             # After an image's own objects comes the crowd that stands for its unlabelled classes.
             known = len(data.dataset[index].boxes) if self.needs_background else None
             unsure = truth.boxes[:known][truth.difficult[:known].any(1)]
             labels = send(list(own.values()), data.device, torch.int64)
             boxes, random = data.boxes(index, list(own)), generator(data.seed, name, index)
-            lesson = Lesson(data.scenes[index], boxes, labels, unsure, place % FOLDS, random)
-            return on_device(data.device, rows, lesson)
+            lesson = Lesson(data.scenes[index], boxes, labels, unsure, self.folds[index], random)
+            columns = on_device(data.device, rows, lesson)
+            fold = torch.arange(len(data.image_folds), device=data.device) == lesson.fold
+            return *columns, fold.expand(len(columns[0]), -1)
 
-        places = [place for place, index in enumerate(self.images) if empty or data.labels[index]]
-        return [torch.cat(pieces) for pieces in zip(*on_threads(one, places[:most]))]
+        images = [index for index in self.images if empty or data.labels[index]]
+        return [torch.cat(pieces) for pieces in zip(*on_threads(one, images[:most]))]
 
 
 def _cells(lesson: Lesson, per_image: int, per_object: int, classes: int) -> tuple[Tensor, ...]:
-    """Cells from all over, and as many around each object of any size; their heat and fold."""
+    """Cells from all over, and as many around each object of any size, and their heat."""
     owned, around = lesson.owned(), lesson.coverage(enlarge(lesson.boxes, 1.4))
     weights = per_image / len(owned) + per_object * (around / (around.sum(0) + 1e-6)).sum(1)
     sure = (lesson.coverage(lesson.unsure).sum(1) < 0.5) | (owned.sum(1) > 0.5)
@@ -148,7 +153,7 @@ def _cells(lesson: Lesson, per_image: int, per_object: int, classes: int) -> tup
     own_class = F.one_hot(lesson.labels, classes).expand(len(chosen), -1, -1)
     channels = torch.ones_like(centre), centre, (1 - 3 * depths).relu(), distances.log1p()
     heat = (owned[:, None] @ torch.cat([*channels, own_class], 2))[:, 0]
-    return lesson.level.values.flatten(0, 1)[chosen], heat, torch.full_like(chosen, lesson.fold)
+    return lesson.level.values.flatten(0, 1)[chosen], heat
 
 
 def _whitening(values: Tensor) -> tuple[Linear, Tensor]:
@@ -188,12 +193,10 @@ def fit_heat(data: TrainingSet) -> list[Heat]:
     projections = Linear(centres, centres.new_full((len(centres),), -LEAST_COSINE))
     by_fold = [
         products(projections, white[own], heat[own], torch.ones_like(heat[own, 0]))
-        for own in (folds == fold for fold in range(FOLDS))
+        for own in folds.T
     ]
-    total, penalty = torch.stack(by_fold).sum(0), PENALTY / lessons.objects
-    # A lone image has no others to be predicted from.
-    others = [total - own if len(lessons.images) > 1 else total for own in by_fold]
-    return [Heat(components, gains, solve(projections, own, penalty)) for own in [*others, total]]
+    regressors = solve_folds(projections, by_fold, PENALTY / lessons.objects)
+    return [Heat(components, gains, regressor) for regressor in regressors]
 
 
 def learn_heat(data: TrainingSet) -> list[Heat]:

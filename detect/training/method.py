@@ -1,13 +1,13 @@
 """What both methods' training shares: everything around the stages that a paper describes."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import ClassVar
 
 import torch
 
-from detect.data.folds import assign_folds
+from detect.data.folds import Folds, assign_folds
 from detect.errors import InputError, check_flag, check_number
 from detect.evaluation import mean_keypoints
 from detect.features import Extractor
@@ -23,27 +23,25 @@ from detect.proposals import Proposer
 from detect.structures import Dataset, Sample
 from detect.training.dense import fit_dense_transfer
 from detect.training.edges import learn_edges
-from detect.training.examples import TrainingSet, can_train, trainable
+from detect.training.examples import TrainingSet, trainable_without
 from detect.training.heat import check_dense
 from detect.training.labelled import remember_objects
 from detect.training.passes import Scenes, photo
 from detect.training.platt import fit_calibration, tempered
 from detect.training.stages import Runner
-from detect.training.tiles import as_trained, choose_framing, tiles_of
+from detect.training.tiles import as_trained, choose_framing
 from detect.training.validation import Validation
-
-REVIEW_FOLDS = 5
-Refit = Callable[[list[list[int]]], list[Head]]
 
 
 @dataclass(frozen=True)
 class Learned:
     head: Head
-    validation_head: Head
-    """The same, with linear models that have not seen the held-out images."""
     refiners: Sequence[Refiner]
-    without: Refit | None = None
-    """Solves the linear models again without each of some lists of images, where that is cheap."""
+    twins: Sequence["Learned"] = ()
+    """The same, with linear models that have not seen each of `TrainingSet.left_out`."""
+
+    def inside(self, detector: Detector) -> Detector:
+        return replace(detector, head=self.head, refiners=self.refiners)
 
 
 class _Unlabelled:
@@ -70,17 +68,6 @@ def _fit_extractors(data: _Unlabelled, frontend: Frontend, seed: int) -> list[Ex
     load = frontend.framing.load
     scenes = [frontend(photo(one), partial(load, one), data.device) for one in data.images]
     return [extractor.fit(scenes, seed) for extractor in frontend.extractors]
-
-
-def _review(run: Runner, data: TrainingSet, detector: Detector, without: Refit) -> Validation:
-    """Predict the photos that are not held out, each by linear models that have not seen it."""
-    photos, held = data.photos, set(data.held_photos)
-    folds = assign_folds(photos, REVIEW_FOLDS, run.seed)
-    heads, pieces = without([tiles_of(fold, photos, data.dataset) for fold in folds]), []
-    for head, fold in zip(heads, folds):
-        own = replace(detector, head=head, dense=None).to(data.device)
-        pieces.append(Validation.of(run, own, photos, sorted(set(fold) - held), "review"))
-    return Validation.join(photos, pieces)
 
 
 @dataclass
@@ -127,6 +114,11 @@ class Method:
         for name in ("blend", "support", "nesting", "heat_weight"):
             check_number(f"method.{name}", getattr(self, name), 0, 10)
 
+    @property
+    def has_quick_folds(self) -> bool:
+        """Whether it is enough for validation to solve the head's last linear models again."""
+        return False
+
     def extractors(self) -> list[Extractor]:
         """The features that the method will ask scenes for."""
         return [self.features]
@@ -147,63 +139,82 @@ class Method:
         return Frontend(framing, extractors, Proposer(), tiling).to(device)
 
     def prepare(
-        self, run: Runner, dataset: Dataset, frontend: Frontend | None = None, hold_out: bool = True
+        self, run: Runner, dataset: Dataset, frontend: Frontend | None = None, folds: Folds = 1
     ) -> TrainingSet:
         """Fit the proposer, and compute the maps and proposals."""
         frontend = frontend or self.frontend(run, dataset)
         images = as_trained(dataset, frontend.tiling, run.seed)
-        data = TrainingSet(images, Scenes(run, frontend, images.samples), hold_out, dataset)
+        data = TrainingSet(images, Scenes(run, frontend, images.samples), folds, dataset)
         data = data.with_proposer(self.proposals.fit(data).adapt(frontend.framing.pixels))
         data.scenes.fill()
         return data
 
-    def fit(self, run: Runner, dataset: Dataset, folds: int = 1) -> Detector:
+    def fit(self, run: Runner, dataset: Dataset, folds: Folds = 1) -> Detector:
         """Train on a dataset from `trainable`."""
         return self.fit_and_validate(run, dataset, folds)[0]
 
     def fit_and_validate(
-        self, run: Runner, dataset: Dataset, folds: int
+        self, run: Runner, dataset: Dataset, folds: Folds
     ) -> tuple[Detector, Validation]:
-        """The detector, and the predictions that it is calibrated on.
-
-        With one fold, they come from its own linear models, solved again without 15% of the images.
-        With more, the whole method is trained again without each fold.
-        """
+        """The detector, and the predictions that it is calibrated on."""
+        if folds == "quick" and not self.has_quick_folds:
+            raise InputError("data.folds=quick is only for method=midlevel on a backbone")
         frontend = self.frontend(run, dataset)
-        data = self.prepare(run, dataset, frontend, hold_out=folds == 1)
-        detector, twin = self._detectors(data, learned := self.learn(run, data))
-        if folds == 1:
-            validation = Validation.of(run, twin, dataset, data.held_photos)
+        data = self.prepare(run, dataset, frontend, folds)
+        detector = self._detector(data, learned := self.learn(run, data))
+        if folds == "quick":
+            pieces = list(self._quick_folds(data, detector, learned.twins))
+        elif folds == 1:
+            twin = learned.twins[0].inside(detector).to(data.device)
+            pieces = [Validation.of(run, twin, dataset, data.held_photos)]
         else:
             alike = replace(self, proposals=self.proposals.like(detector.frontend.proposer))
-            validation = Validation.join(dataset, list(alike._folds(run, dataset, frontend, folds)))
-        calibration = fit_calibration(validation.curves(), detector.calibration)
-        labelled = run.once("labelled objects", remember_objects, data)
-        objects = sum(map(len, data.objects))
-        final = calibration if folds == 1 else tempered(calibration, objects)
-        detector = replace(detector, calibration=final, labelled=labelled).to(data.device)
-        if folds == 1 and learned.without:
-            validation = replace(validation, others=_review(run, data, detector, learned.without))
-        return detector, validation.calibrated(calibration)
+            pieces = list(alike._whole_folds(run, dataset, frontend, folds))
+        validation = Validation.join(dataset, pieces)
 
-    def _folds(
+        calibration = final = fit_calibration(validation.curves(), detector.calibration)
+        if folds != 1:
+            final = tempered(calibration, sum(map(len, data.objects)))
+        labelled = run.once("labelled objects", remember_objects, data)
+        detector = replace(self._with_transfer(data, detector), labelled=labelled)
+        return replace(detector, calibration=final).to(data.device), validation.calibrated(
+            calibration
+        )
+
+    def _quick_folds(
+        self, data: TrainingSet, detector: Detector, twins: Sequence[Learned]
+    ) -> Iterator[Validation]:
+        """Predict each fold with regressions and classifiers that have not seen it."""
+        proposers = self.proposals.like(detector.frontend.proposer).by_fold(data)
+        edges = learn_edges(data, self.edges, self.heat_weight)
+        for held, twin, proposer, own in zip(data.photo_folds, twins, proposers, edges):
+            if rest := trainable_without(data.photos, held):
+                frontend = replace(detector.frontend, proposer=proposer.adapt(data.framing.pixels))
+                model = replace(twin.inside(detector), frontend=frontend, edges=own).to(data.device)
+                yield Validation.of(data.scenes.run, model, data.photos, held, rest.classes)
+
+    def _whole_folds(
         self, run: Runner, dataset: Dataset, frontend: Frontend, count: int
     ) -> Iterator[Validation]:
         folds = assign_folds(dataset, count, run.seed)
         for number, held in enumerate(folds, 1):
-            others = sorted(set(range(len(dataset))) - set(held))
-            rest = replace(dataset, samples=[dataset[index] for index in others])
-            if can_train(rest):
+            if rest := trainable_without(dataset, held):
                 if run.trainer.is_global_zero:
                     print(f"Fold {number} of {len(folds)}")
-                data = self.prepare(run, trainable(rest)[0], frontend, hold_out=False)
-                detector, _ = self._detectors(data, self.learn(run, data))
-                yield Validation.of(run, detector, dataset, held)
+                data = self.prepare(run, rest, frontend, count)
+                detector = self._with_transfer(data, self._detector(data, self.learn(run, data)))
+                yield Validation.of(run, detector, dataset, held, rest.classes)
 
-    def _detectors(self, data: TrainingSet, learned: Learned) -> tuple[Detector, Detector]:
-        """The detector before calibration, and its twin with the validation head."""
-        run, dataset = data.scenes.run, data.photos
-        detector = Detector(
+    def _with_transfer(self, data: TrainingSet, detector: Detector) -> Detector:
+        """Only for detectors that predict other images, since it holds the objects' keypoints."""
+        if not self.dense_transfer:
+            return detector
+        dense = data.scenes.run.once("masks", fit_dense_transfer, data)
+        return replace(detector, dense=dense).to(data.device)
+
+    def _detector(self, data: TrainingSet, learned: Learned) -> Detector:
+        dataset = data.photos
+        return Detector(
             replace(data.scenes.frontend, extractors=[e.for_testing() for e in data.extractors]),
             learned.head,
             learned.refiners,
@@ -215,9 +226,5 @@ class Method:
             image_hashes(dataset.samples),
             exclusion=Exclusion.fit(dataset),
             learned_masks=any(mask for image in dataset for mask in image.masks),
-            edges=learn_edges(data, self.edges, self.heat_weight),
+            edges=learn_edges(data, self.edges, self.heat_weight)[-1],
         ).to(data.device)
-        twin = replace(detector, head=learned.validation_head).to(data.device)
-        if self.dense_transfer:  # Not for the twin, since it holds keypoints of held-out objects.
-            detector = replace(detector, dense=run.once("masks", fit_dense_transfer, data))
-        return detector.to(data.device), twin

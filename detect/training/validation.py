@@ -25,8 +25,6 @@ class Validation:
     """As in `Findings`."""
     folds: int = 1
     """The number of models that made them."""
-    others: "Validation | None" = None
-    """More images, only for review, since all but the last linear models had seen them."""
 
     @classmethod
     def of(
@@ -35,12 +33,12 @@ class Validation:
         detector: Detector,
         dataset: Dataset,
         images: Sequence[int],
-        stage: str = "thresholds",
+        learnt: Sequence[str] | None = None,
     ) -> Self:
-        """Predict some of the dataset's images. The detector may lack some of its classes."""
+        """Predict some of the dataset's images. The detector may have `learnt` fewer classes."""
         samples = [dataset[index] for index in images]
-        findings = find_all(run, stage, detector, samples, "fit")
-        lacking = [name for name in dataset.classes if name not in detector.category_ids]
+        findings = find_all(run, "thresholds", detector, samples, "fit")
+        lacking = [name for name in dataset.classes if name not in (learnt or dataset.classes)]
         labels = torch.tensor([dataset.classes.index(name) for name in detector.category_ids])
 
         def shared(found: Detections) -> Detections:
@@ -59,10 +57,6 @@ class Validation:
             [found for fold in folds for found in fold.candidates],
             len(folds),
         )
-
-    @property
-    def reviewed(self) -> "Validation":
-        return Validation.join(self.dataset, [self, self.others]) if self.others else self
 
     @property
     def title(self) -> str:

@@ -1,6 +1,5 @@
 """Learning where cells vote, and choosing between votes and selective search."""
 
-from dataclasses import replace
 from statistics import median
 
 from torch import Tensor
@@ -32,12 +31,14 @@ def _voters(lesson: Lesson, heat: Heat, per_object: int) -> tuple[Tensor, Tensor
     return voter_features(heat(lesson.level), distinct)[repeats], distances.relu().log1p()
 
 
-def fit_votes(data: TrainingSet, heats: list[Heat]) -> RectifiedRidge:
+def fit_votes(data: TrainingSet, heats: list[Heat]) -> list[RectifiedRidge]:
     lessons = Lessons(data)
     per_object = lessons.each(VOTERS, VOTERS_PER_OBJECT)
-    rows, votes = lessons.gather("votes", lambda one: _voters(one, heats[one.fold], per_object))
+    rows, votes, folds = lessons.gather(
+        "votes", lambda one: _voters(one, heats[one.fold], per_object)
+    )
     penalty, random = PENALTY / lessons.objects, generator(data.seed, "votes")
-    return fit_rectified(rows, votes, PROJECTIONS, penalty, random)
+    return fit_rectified(rows, votes, folds, PROJECTIONS, penalty, random)
 
 
 class UntrainedVotes(Votes, kind="untrained_votes"):
@@ -45,18 +46,22 @@ class UntrainedVotes(Votes, kind="untrained_votes"):
 
     def fit(self, data: TrainingSet) -> Proposer:
         check_dense("proposals=votes", data.extractors[0])
-        heats = learn_heat(data)
-        return Votes(self.limit, heats[-1], data.scenes.run.once("votes", fit_votes, data, heats))
+        return self.by_fold(data)[-1]
+
+    def by_fold(self, data: TrainingSet) -> list[Votes]:
+        heats = learn_heat(data := data.with_proposer(Proposer()))
+        regressors = data.scenes.run.once("votes", fit_votes, data, heats)
+        return [Votes(self.limit, *own) for own in zip(heats, regressors, strict=True)]
 
 
-def _recall(data: TrainingSet, votes: Votes, heats: list[Heat]) -> float:
-    """The share of objects with a proposal at IoU 0.5, through heat that has not seen them."""
+def _recall(data: TrainingSet, by_fold: list[Votes]) -> float:
+    """The share of objects with a proposal at IoU 0.5, from votes that have not seen them."""
 
     def best(lesson: Lesson) -> tuple[Tensor]:
-        boxes = replace(votes, heat=heats[lesson.fold])(lesson.scene).boxes
+        boxes = by_fold[lesson.fold].adapt(data.framing.pixels)(lesson.scene).boxes
         return (iou(lesson.boxes, boxes).amax(1),)
 
-    (overlaps,) = Lessons(data).gather("recall", best, most=CHECKED_IMAGES)
+    overlaps, _ = Lessons(data).gather("recall", best, most=CHECKED_IMAGES)
     return float((overlaps >= 0.5).float().mean())
 
 
@@ -69,10 +74,9 @@ class VotesOrSearch(SelectiveSearch, kind="votes_or_search"):
         few = sum(counts) < FEWEST_OBJECTS or median(map(len, data.objects)) < FEWEST_PER_CLASS
         if not is_backbone(data.extractors[0]) or few or median(counts) > MOST_PER_IMAGE:
             return search
-        votes = UntrainedVotes(self.limit).fit(data)
-        checked = votes.adapt(data.framing.pixels)
-        recall = data.scenes.run.once("votes", _recall, data, checked, learn_heat(data))
-        return votes if recall >= LEAST_RECALL else search
+        votes = UntrainedVotes(self.limit).by_fold(data)
+        recall = data.scenes.run.once("votes", _recall, data, votes)
+        return votes[-1] if recall >= LEAST_RECALL else search
 
     def like(self, fitted: Proposer) -> Proposer:
         if fitted.kind == Votes.kind:

@@ -31,4 +31,3 @@ method:
   support: 0.0
   nesting: 0.0
   dense_transfer: false
-  reviewed: 0
