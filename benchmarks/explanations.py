@@ -9,7 +9,6 @@ import argparse
 from dataclasses import replace
 
 import torch
-import torch.nn.functional as F
 from harness import build_run
 from pycocotools import mask as rle
 from torchvision.ops import roi_align
@@ -22,30 +21,25 @@ from detect.evaluation.mistakes import Mistakes
 from detect.training.examples import trainable
 from detect.training.passes import find_all, photo
 
-BLANKED_DETECTIONS, TILES = 20, 10
+BLANKED_DETECTIONS, TILES, POINTING_PX = 70, 10, 15
 
 
 def peak_on_mask(why, mask) -> list[bool]:
     """Whether the strongest cell is centred on the mask, whether any of it is on the mask, and
-    whether the strongest block of 3 × 3 cells is centred on it.
+    whether its centre is within the tolerance of the pointing game (Zhang et al., ECCV 2016).
     """
-    values = why.cells.contributions
-    rows, columns = values.shape
-
-    def under_peak(values: torch.Tensor):
-        row, column = divmod(int(values.argmax()), columns)
-        cell = torch.tensor([column, row, column + 1, row + 1]) / torch.tensor([columns, rows] * 2)
-        x1, y1, x2, y2 = place(cell, why.cells.box).round().long().tolist()
-        return rle.decode(mask)[y1:y2, x1:x2]
-
-    cell, block = under_peak(values), under_peak(F.avg_pool2d(values[None], 3, 1, 1))
-    centres = [bool(own[own.shape[0] // 2, own.shape[1] // 2]) for own in (cell, block)]
-    return [centres[0], bool(cell.any()), centres[1]]
+    rows, columns = why.cells.contributions.shape
+    row, column = divmod(int(why.cells.contributions.argmax()), columns)
+    cell = torch.tensor([column, row, column + 1, row + 1]) / torch.tensor([columns, rows] * 2)
+    x1, y1, x2, y2 = place(cell, why.cells.box).round().long().tolist()
+    x, y, pixels = (x1 + x2) // 2, (y1 + y2) // 2, torch.from_numpy(rle.decode(mask))
+    distance = (pixels.nonzero() - torch.tensor([y, x])).float().norm(dim=1).min()
+    return [bool(pixels[y, x]), bool(pixels[y1:y2, x1:x2].any()), bool(distance <= POINTING_PX)]
 
 
 def blanking_losses(model, sample, one, why, random) -> list[float]:
-    """What the scored box loses when the top fifth of its 100 tiles, or a random fifth, is grey."""
-    values, (box,) = why.cells.contributions, one.proposals
+    """What the score loses when the top fifth of its 100 tiles, or a random fifth, is grey."""
+    values, (box,), final = why.cells.contributions, one.proposals, one.boxes
     cells = (box - why.cells.box[:2].repeat(2)) / why.cells.box.view(2, 2).diff(dim=0).repeat(1, 2)
     cells = cells * torch.tensor(values.shape[::-1] * 2)
     shares = roi_align(values[None, None], [cells], TILES, aligned=True).flatten()
@@ -59,7 +53,10 @@ def blanking_losses(model, sample, one, why, random) -> list[float]:
             image[:, y1:y2, x1:x2] = 116
         scene = model.scene(photo(sample), image)
         found = replace(one, boxes=one.proposals * scene.scale).to(model.device)
-        return float(model.detector.head(scene).score(found))
+        heat = model.detector.edges.cells(
+            scene, replace(found, boxes=(final * scene.scale).to(model.device))
+        )
+        return float(model.detector.head(scene).score(found) + heat.sum())
 
     orders = shares.argsort(descending=True), torch.randperm(TILES**2, generator=random)
     whole = score(orders[0][:0])
@@ -76,6 +73,7 @@ def main() -> None:
     train = replace(data.train_set, samples=plain[:: -(-len(plain) // options.images)])
     model = detect.Model(method.fit(run, trainable(train)[0]), run.root_device)
 
+    losses = []
     for name, split in {"training": data.train_set, "test": data.test_set}.items():
         masked = replace(split, samples=[image for image in split if any(image.masks)])
         findings = find_all(run, "test", model.detector, masked.samples)
@@ -83,19 +81,19 @@ def main() -> None:
         print(name, {key: round(v, 1) for key, v in metrics.items() if key.startswith("mask")})
         mistakes = Mistakes.of(masked, evaluation, model.detector.selector())
         objects, random = mistakes.matches.objects, torch.Generator().manual_seed(0)
-        peaks, losses = [], []
+        peaks = []
         for row in mistakes.matches.correct.nonzero()[0]:
             target, one = mistakes.matches.targets[row], mistakes.detection(row)
             image = masked[index := int(objects.images[target])]
             if mask := image.masks[objects.rows[target]]:
                 peaks.append(peak_on_mask(why := findings.explain(index, one), mask))
-                if name == "test" and len(losses) < BLANKED_DETECTIONS:
+                if len(losses) < BLANKED_DETECTIONS:
                     losses.append(blanking_losses(model, image, one, why, random))
-        centred, touching, blocks = torch.tensor(peaks).sum(0).tolist()
+        centred, touching, pointing = torch.tensor(peaks).sum(0).tolist()
         print(f"Of {len(peaks)} peaks, {centred} are centred on the mask and {touching} touch it.")
-        print(f"{blocks} of the strongest blocks are centred on it")
+        print(f"{pointing} are centred within {POINTING_PX} px of it")
     top, chance = torch.tensor(losses).mean(0)
-    print(f"Blanking the top fifth costs {top:.3f}, and a random fifth {chance:.3f}")
+    print(f"Over {len(losses)}, blanking the top fifth costs {top:.3f}, a random one {chance:.3f}")
 
 
 if __name__ == "__main__":

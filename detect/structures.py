@@ -55,6 +55,8 @@ class Sample:
     """The classes that nobody looked for here, so that the image gives no negatives for them."""
     window: Window | None = None
     """For a training tile, the part of `source` that it is. Its size and labels are that part's."""
+    is_view: bool = False
+    """For training: whether it is that image mirrored and shrunk to `size`, as its labels are."""
 
     @property
     def corner(self) -> tuple[int, int]:

@@ -65,6 +65,7 @@ ELSEWHERE = {
     "pooler",
 }
 ELSEWHERE |= {"prefer_labelled", "matching_root"}  # test_arpool_paper.py
+ELSEWHERE |= {"view_objects"}  # test_votes.py
 ELSEWHERE |= {"dense_transfer"}  # test_dense_transfer.py
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from commands import build, read_json, run, runner, write_demo
+from commands import build, read_json, runner, write_demo
 
 import detect
 from detect.data.demo import demo_dataset
@@ -125,13 +125,13 @@ def test_folds_use_the_proposer_that_the_whole_set_chose():
 
 
 def test_training_on_every_image_from_python(tmp_path, monkeypatch):
-    real, seen = Method._detectors, []
+    real, seen = Method._detector, []
 
     def watched(method, data, learned):
         seen.append({image.name for image in data.dataset})
         return real(method, data, learned)
 
-    monkeypatch.setattr(Method, "_detectors", watched)
+    monkeypatch.setattr(Method, "_detector", watched)
     write_demo(root := tmp_path / "café, 1", 9)
     places = {"run_dir": tmp_path / "run", "cache_dir": tmp_path / "cache"}
     model = detect.train("csv", root, *TINY, method="midlevel", test="none", **places)
@@ -150,9 +150,6 @@ def test_a_wrong_setting_in_python_gets_a_message(setting):
         detect.train(**setting)
 
 
-@pytest.mark.parametrize(("most", "all_of_them"), [(0, False), (1000, True)])
-def test_review_covers_every_image_without_folds(most, all_of_them, tmp_path, cache_dir, capsys):
-    data = *write_demo(tmp_path / "data", 12), "data.train=all", "data.test=all"
-    places = f"run_dir={tmp_path / 'run'}", f"cache_dir={cache_dir}"
-    run("train", "method=midlevel", *TINY, f"method.reviewed={most}", *data, *places)
-    assert ("places to check in 12 images" in capsys.readouterr().out) == all_of_them
+def test_quick_folds_are_refused_where_the_elements_would_remember(scenes, tmp_path):
+    with pytest.raises(detect.InputError, match="quick is only for"):
+        build("method=midlevel").fit(runner(tmp_path), scenes, "quick")

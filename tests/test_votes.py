@@ -9,13 +9,15 @@ import torch
 import torch.nn.functional as F
 from commands import build, runner
 
+import detect
 from detect import InputError, cli
 from detect.boxes import iou
+from detect.evaluation.review import suspects
 from detect.features import Backbone, Extractor, FeatureMap
 from detect.hashing import fingerprint
 from detect.linear import Linear, fit_ridge
-from detect.linear.rectified import fit_rectified, products, solve
-from detect.model.framing import Framing
+from detect.linear.rectified import fit_rectified, products, solve, solve_folds
+from detect.model.framing import Framing, resize
 from detect.model.frontend import Frontend
 from detect.parts import assemble, describe
 from detect.proposals import Proposer
@@ -23,6 +25,7 @@ from detect.scenes import Photo
 from detect.structures import Dataset, Detections, Sample
 from detect.training import edges, heat, votes
 from detect.training.examples import TrainingSet
+from detect.training.labelled import remember_objects
 from detect.training.passes import Scenes
 
 CPU, STRIDE = torch.device("cpu"), 8
@@ -96,7 +99,9 @@ def test_rectified_ridge_finds_a_curve_among_idle_inputs_and_outliers(monkeypatc
     spoilt = targets + 10 * (torch.arange(3000) % 20 == 0)[:, None]
 
     def error():
-        *_, model = fit_rectified(rows[:2500], spoilt[:2500], torch.ones(2500, 1) > 0, 128, 1e-3, random)
+        *_, model = fit_rectified(
+            rows[:2500], spoilt[:2500], torch.ones(2500, 1) > 0, 128, 1e-3, random
+        )
         return (model(rows[2500:]) - targets[2500:]).abs().mean()
 
     guided = error()
@@ -212,3 +217,78 @@ def test_heat_raises_the_right_class_and_is_recorded(parts):
     found = refine(replace(parts[1], heat_weight=3), image.source, image.boxes[[0, 0]], labels)
     assert found.labels.tolist() == labels.flip(0).tolist()
     torch.testing.assert_close(found.scores - found.adjustments, torch.tensor([-1.0, 0.0]))
+
+
+def colour_method(*settings):
+    small = "method.ranked=8", "method.localisers=2", "method.dimensions=8", "proposals.limit=40"
+    method = build("method=midlevel", "features=dinov2", *small, *settings)
+    return replace(method, features=Colours())
+
+
+def test_a_fold_learns_nothing_from_its_own_rows():
+    rows, folds = torch.linspace(0, 1, 60)[:, None], F.one_hot(torch.arange(60) % 3, 4) > 0
+    targets, projections = rows + 5 * folds[:, :1], Linear(torch.ones(1, 1), torch.zeros(1))
+    sums = [products(projections, rows[own], targets[own], rows[own, 0] * 0 + 1) for own in folds.T]
+    first, *_, without_none, whole = solve_folds(projections, sums, 1e-9)
+    torch.testing.assert_close(first(rows), rows, atol=1e-3, rtol=0)
+    assert without_none is whole and (whole(rows) - rows).min() > 1
+    assert solve_folds(projections, sums[:1], 1e-9)[0](rows).min() > 4  # A lone fold has no others.
+
+
+@pytest.mark.parametrize("proposals", ["votes", "selective_search"])
+def test_quick_folds_predict_every_photo_and_find_a_wrong_label(proposals, tmp_path):
+    first, *others = map(drawn, range(15))
+    wrong = replace(first, labels=1 - first.labels, name="wrong")
+    dataset = Dataset([wrong, *others], CLASSES, (1, 2))
+    method = colour_method(f"proposals={proposals}", "method.view_objects=0")
+    model, validation = method.fit_and_validate(runner(tmp_path), dataset, "quick")
+    assert sorted(image.id for image in validation.dataset) == list(range(15))
+    assert validation.title == "cross-validated in 5 folds"
+    worst = suspects(validation.dataset, validation.detections)[0]
+    assert (worst.file, worst.problem) == ("wrong", "wrong class")
+
+    # The heat's part of the score is drawn in the cells, and the sum still holds.
+    found = detect.Model(model, CPU).detect(drawn(100).source)[:1]
+    (why,) = found.explain()
+    total = why.cells.contributions.sum().item() + why.cells.bias
+    assert total == pytest.approx(found.scores.item(), abs=0.02)
+    assert why.evidence.bias - why.cells.bias > 0.5
+
+
+@pytest.mark.parametrize("photos", [1, 2])
+def test_quick_folds_survive_too_few_photos(photos, tmp_path):
+    twice = [replace(drawn(n), labels=torch.zeros(2).long()) for n in range(photos)]
+    doubled = [
+        replace(
+            one,
+            **{
+                key: torch.cat([getattr(one, key)] * 2)
+                for key in ("boxes", "labels", "difficult", "crowd", "keypoints")
+            },
+            masks=one.masks * 2,
+        )
+        for one in twice
+    ]
+    dataset = Dataset(doubled, CLASSES[:1], (1,))
+    model, validation = colour_method().fit_and_validate(runner(tmp_path), dataset, "quick")
+    assert len(validation.dataset) == (0 if photos == 1 else 2)
+    assert len(detect.Model(model, CPU).detect(doubled[0].source))
+
+
+def test_a_view_shows_its_labels_stays_in_its_photos_fold_and_is_never_cited(tmp_path):
+    large = [drawn(n) for n in range(6)]
+    large = [
+        replace(one, source=resize(one.source, (288, 480)), size=(288, 480), boxes=3 * one.boxes)
+        for one in large
+    ]
+    dataset = Dataset(large, CLASSES, (1, 2))
+    data = colour_method().prepare(runner(tmp_path), dataset, folds="quick")
+    assert [image.size for image in data.dataset[6:]] == [(144, 240)] * 6
+    for index in range(6, 12):
+        for (x1, y1, x2, y2), label in zip(
+            data.truth(index).boxes.long(), data.dataset[index].labels
+        ):
+            assert data.scenes[index].pixels()[label, y1:y2, x1:x2].float().mean() > 200
+    assert all({(index + 6) % 12 for index in fold} == set(fold) for fold in data.left_out)
+    assert len(remember_objects(data).labels) == 12
+    assert len(colour_method("method.view_objects=2").prepare(runner(tmp_path), dataset)) == 6

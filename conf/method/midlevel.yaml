@@ -34,3 +34,4 @@ method:
   support: 0.25  # raise a score by the boxes that agree with it; 0 is off
   nesting: 0.75  # lower the score of a box inside or around a better one; 0 is off
   dense_transfer: true  # cut masks and match keypoints on the feature map
+  view_objects: 12  # a class with up to so many objects also learns from small copies of its photos

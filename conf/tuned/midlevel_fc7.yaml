@@ -4,4 +4,5 @@ features:
 
 method:
   dense_transfer: false
+  view_objects: 0
   ranked: 500

@@ -4,6 +4,7 @@ defaults:
 
 method:
   dense_transfer: false
+  view_objects: 0
   ranked: 500
   window_cells: 6
   positive_iou: 0.75

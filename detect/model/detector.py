@@ -106,6 +106,9 @@ class Detector(Part, kind="detector"):
     def explain(self, scene: Scene, image: Image.Image, one: Detections) -> Explanation:
         """Why one detection, in the pixels of the original `image`, was made."""
         why = self.head.explain(scene, image, one)
+        if why.cells is not None and self.edges is not None:
+            framed = replace(one, boxes=one.boxes * scene.scale).to(scene.device)
+            why = why.with_terms(self.edges.cells(scene, framed), image, one)
         return why if self.labelled is None else why.citing(self.labelled.nearest(scene, one))
 
     def has_seen(self, images: Sequence[Sample]) -> Tensor:

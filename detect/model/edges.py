@@ -21,6 +21,7 @@ from detect.linear.rectified import RectifiedRidge
 from detect.model.head import Scorer
 from detect.model.refiners import Refiner
 from detect.model.suppression import best_first
+from detect.scenes import Scene
 from detect.structures import Detections
 
 INSIDE, OUTSIDE, ACROSS = 12, 4, 12
@@ -50,10 +51,14 @@ def _shares(cells: Cells, boxes: Tensor) -> Tensor:
     return y.relu()[..., None] * x.relu()[:, None]
 
 
-def _mean_heat(cells: Cells, boxes: Tensor, labels: Tensor) -> Tensor:
-    """(n,) of each box's class, inside it."""
+def _heat_terms(cells: Cells, boxes: Tensor, labels: Tensor) -> Tensor:
+    """(n, H, W) the terms of the mean heat of each box's class, inside it."""
     shares = _shares(cells, boxes)
-    return (shares * cells.heat[CLASSES][labels]).sum((1, 2)) / (shares.sum((1, 2)) + 1e-6)
+    return shares * cells.heat[CLASSES][labels] / (shares.sum((1, 2), keepdim=True) + 1e-6)
+
+
+def _mean_heat(cells: Cells, boxes: Tensor, labels: Tensor) -> Tensor:
+    return _heat_terms(cells, boxes, labels).sum((1, 2))
 
 
 def _map_profiles(cells: Cells, boxes: Tensor, labels: Tensor) -> Tensor:
@@ -146,6 +151,11 @@ class EdgeRefinement(Refiner, kind="edges"):
             self._settle(own, level, new, Cells(looks, heat))
             for own, level, (new, looks, heat) in zip(found, levels, moved)
         ]
+
+    def cells(self, scene: Scene, one: Detections) -> Tensor:
+        level = scene.pyramid()[0]
+        terms = _heat_terms(self.heat(level), level.to_cells(one.boxes), one.labels)
+        return self.heat_weight * terms[0]
 
     def _move(
         self, level: FeatureMap, image: Tensor, boxes: Tensor, labels: Tensor

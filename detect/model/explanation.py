@@ -45,7 +45,7 @@ class CellMap:
     contributions: Tensor
     """(H, W) what each cell of the feature map adds."""
     bias: float
-    """What no cell adds: the model's bias, `Detections.adjustments`, and the share of
+    """What no cell adds: the model's bias, what the boxes around it adjusted, and the share of
     pooled regions that lie beyond the image."""
     box: Tensor
     """(4,) the part of the image that the cells tile."""
@@ -89,6 +89,7 @@ class Explanation:
 
     caption: str
     panels: list[Figure]
+    """The detection, then any map of `cells`, then the method's own."""
     key: str
     """How to read the panels."""
     cells: CellMap | None = None
@@ -107,6 +108,20 @@ class Explanation:
         """The caption, the panels, the neighbours and the key."""
         rows = self.panels, [one.panel for one in self.neighbours]
         return sheet(self.caption, rows, self.key)
+
+    def with_terms(self, terms: Tensor | None, image: Image.Image, one: Detections) -> Self:
+        """With some of the cells' bias moved to the (H, W) cells that it came from."""
+        if (
+            (cells := self.cells) is None
+            or terms is None
+            or terms.shape != cells.contributions.shape
+        ):
+            return self
+        cells = CellMap(
+            cells.contributions + terms.cpu(), cells.bias - float(terms.sum()), cells.box
+        )
+        first, _, *others = self.panels
+        return replace(self, cells=cells, panels=[first, cells.panel(image, one), *others])
 
     def citing(self, neighbours: tuple[Neighbour, ...]) -> Self:
         key = f"{self.key} The labelled objects are those of its class that are most like it."

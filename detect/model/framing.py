@@ -91,7 +91,9 @@ class Framing(Part, kind="framing"):
 
     def load(self, image: Sample) -> Tensor:
         if image.window is None:
-            return self(load_image(image.source, image.exif))
-        written = image.source.stat().st_mtime_ns if isinstance(image.source, Path) else 0
-        x1, y1, x2, y2 = image.window
-        return self(_photo_of_tiles(image.source, image.exif, written)[:, y1:y2, x1:x2].clone())
+            pixels = load_image(image.source, image.exif)
+        else:
+            written = image.source.stat().st_mtime_ns if isinstance(image.source, Path) else 0
+            x1, y1, x2, y2 = image.window
+            pixels = _photo_of_tiles(image.source, image.exif, written)[:, y1:y2, x1:x2].clone()
+        return resize(pixels, self.size(image.size)).flip(2) if image.is_view else self(pixels)

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import torch
 import torch.nn.functional as F
+from torch import Tensor
 
 from detect.boxes import to_fractions
 from detect.linear import Linear
@@ -12,6 +13,7 @@ from detect.linear.boxes import move
 from detect.model.head import Scorer
 from detect.model.suppression import Suppression, best_first, class_counts, class_ranks
 from detect.parts import Part
+from detect.scenes import Scene
 from detect.structures import Detections
 
 
@@ -22,6 +24,10 @@ class Refiner(Part):
     def batch(self, found: Sequence[Detections], scorers: Sequence[Scorer]) -> list[Detections]:
         """`forward` for each image. Override it to share work between them."""
         return list(map(self, found, scorers))
+
+    def cells(self, scene: Scene, one: Detections) -> Tensor | None:
+        """(H, W) what it added to a detection's score for each cell of the map, if anything."""
+        return None
 
 
 class Shortlist(Refiner, kind="shortlist"):

@@ -60,7 +60,7 @@ def _heat_samples(data: TrainingSet) -> list[Tensor]:
 
     # A class that has enough labelled masks learns from those objects alone.
     masked = [[(i, n) for i, n in own if data.dataset[i].masks[n]] for own in data.objects]
-    objects = [few if len(few) >= 50 else own for few, own in zip(masked, data.objects)]
+    objects = [few if len(few) >= 50 else own for few, own in zip(masked, data.labelled_objects())]
     tasks = list(by_image(objects, OBJECTS_PER_CLASS, data.seed).items())
     return [torch.cat(column).to(data.device) for column in zip(*on_threads(of_image, tasks))]
 

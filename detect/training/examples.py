@@ -138,6 +138,10 @@ class TrainingSet:
         scenes = Scenes(self.scenes.run, frontend, self.dataset.samples)
         return TrainingSet(self.dataset, scenes, self.folds, self.photos)
 
+    def labelled_objects(self) -> list[list[tuple[int, int]]]:
+        """`objects`, without their copies in distant views."""
+        return [[one for one in own if not self.dataset[one[0]].is_view] for own in self.objects]
+
     def images_with(self, label: int) -> list[int]:
         return sorted({index for index, _ in self.objects[label]})
 

@@ -26,9 +26,10 @@ def by_image(objects: list[list[tuple[int, int]]], most: int, seed: int) -> dict
 
 def remember_objects(data: TrainingSet) -> LabelledObjects:
     """All objects, or beyond `MOST_OBJECTS` an equal share of that for each class."""
-    fit = sum(map(len, data.objects)) <= MOST_OBJECTS
+    objects = data.labelled_objects()
+    fit = sum(map(len, objects)) <= MOST_OBJECTS
     most = MOST_OBJECTS if fit else max(1, MOST_OBJECTS // len(data.classes))
-    numbers = by_image(data.objects, most, data.seed)
+    numbers = by_image(objects, most, data.seed)
 
     def describe(index: int) -> tuple[Tensor, list[bytes]]:
         scene, boxes, jpegs = data.scenes[index], data.boxes(index, numbers[index]), []

@@ -8,7 +8,7 @@ from typing import ClassVar
 import torch
 
 from detect.data.folds import Folds, assign_folds
-from detect.errors import InputError, check_flag, check_number
+from detect.errors import InputError, check_count, check_flag, check_number
 from detect.evaluation import mean_keypoints
 from detect.features import Extractor
 from detect.hashing import fingerprint
@@ -31,6 +31,7 @@ from detect.training.platt import fit_calibration, tempered
 from detect.training.stages import Runner
 from detect.training.tiles import as_trained, choose_framing
 from detect.training.validation import Validation
+from detect.training.views import with_views
 
 
 @dataclass(frozen=True)
@@ -89,6 +90,7 @@ class Method:
     support: float
     nesting: float
     dense_transfer: bool
+    view_objects: int
 
     def check(self, needs: str, choices: str) -> None:
         """Check the shared settings, and that the features provide what the pooler `needs`."""
@@ -110,6 +112,7 @@ class Method:
         if self.edges is True:
             check_dense("method.edges=true", self.features)
         check_number("method.box_penalty", self.box_penalty, 1e-6, 1e6)
+        check_count("method.view_objects", self.view_objects, 0)
         check_number("method.nms_iou", self.nms_iou, 0, 1)
         for name in ("blend", "support", "nesting", "heat_weight"):
             check_number(f"method.{name}", getattr(self, name), 0, 10)
@@ -144,6 +147,8 @@ class Method:
         """Fit the proposer, and compute the maps and proposals."""
         frontend = frontend or self.frontend(run, dataset)
         images = as_trained(dataset, frontend.tiling, run.seed)
+        if not self.proposals.reads_names:  # A file of proposals has none for the views.
+            images = with_views(images, frontend.framing, self.view_objects)
         data = TrainingSet(images, Scenes(run, frontend, images.samples), folds, dataset)
         data = data.with_proposer(self.proposals.fit(data).adapt(frontend.framing.pixels))
         data.scenes.fill()
@@ -174,7 +179,7 @@ class Method:
 
         calibration = final = fit_calibration(validation.curves(), detector.calibration)
         if folds != 1:
-            final = tempered(calibration, sum(map(len, data.objects)))
+            final = tempered(calibration, sum(map(len, data.labelled_objects())))
         labelled = run.once("labelled objects", remember_objects, data)
         detector = replace(self._with_transfer(data, detector), labelled=labelled)
         return replace(detector, calibration=final).to(data.device), validation.calibrated(

@@ -16,7 +16,7 @@ CLASS_SPREAD = 0.25, 0.7
 """The same for a class: of its slope as a share of the shared one, and of its offset, in logits."""
 LEAST_SLOPE = 0.2
 """In either unit. A higher score must mean a higher confidence."""
-HALF_TEMPERED_OBJECTS, MOST_FLATTENING, MOST_LOWERING = 60, 0.65, 1.6
+HALF_TEMPERED_OBJECTS, MOST_FLATTENING, MOST_LOWERING = 30, 0.65, 1.0
 
 
 def _logistic(x: np.ndarray, y: np.ndarray, spread: tuple[float, float]) -> tuple[float, float]:

@@ -43,11 +43,11 @@ def as_trained(dataset: Dataset, tiling: Tiling, seed: int) -> Dataset:
 
 
 def tiles_of(indices: list[int], photos: Dataset, trained: Dataset) -> list[int]:
-    """The images from `as_trained` that some of the photos gave."""
+    """The images that some of the photos gave: themselves or their tiles, and any views."""
     if trained is photos:
         return indices
     groups = {photos[index].group or photos[index].digest for index in indices}
-    return [index for index, tile in enumerate(trained) if tile.group in groups]
+    return [index for index, tile in enumerate(trained) if (tile.group or tile.digest) in groups]
 
 
 def _tiles(image: Sample, tiling: Tiling, seed: int) -> list[Sample]:

@@ -71,7 +71,8 @@ class VotesOrSearch(SelectiveSearch, kind="votes_or_search"):
     def fit(self, data: TrainingSet) -> Proposer:
         search = SelectiveSearch(self.limit, self.seed)
         counts = [len(own) for own in data.labels if own]
-        few = sum(counts) < FEWEST_OBJECTS or median(map(len, data.objects)) < FEWEST_PER_CLASS
+        objects = list(map(len, data.labelled_objects()))
+        few = sum(objects) < FEWEST_OBJECTS or median(objects) < FEWEST_PER_CLASS
         if not is_backbone(data.extractors[0]) or few or median(counts) > MOST_PER_IMAGE:
             return search
         votes = UntrainedVotes(self.limit).by_fold(data)

@@ -31,3 +31,4 @@ method:
   support: 0.0
   nesting: 0.0
   dense_transfer: false
+  view_objects: 0
