@@ -21,7 +21,6 @@ VIDEO_SUFFIXES = frozenset(
 IMAGE_FOLDERS = frozenset({"images", "jpegimages", "img", "imgs"})
 _RESULTS = (
     *("pictures", "explanations", "crops", "config.yaml", "hparams.yaml", "skipped.json"),
-    *("sweep.csv", "sweep.png"),
     *("detections.json", "metrics.json", "metrics.csv", "counts.csv", "mistakes.csv", "review.csv"),
     *("sweep.png", "sweep.csv", "labels/yolo", "labels/coco", "labels/voc", "labels/labelstudio"),
 )

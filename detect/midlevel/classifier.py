@@ -92,6 +92,6 @@ def fit_regressor(
     near = concatenate(some[some.ious[:, label] >= least_iou] for some in per_image)
     near = near[sample(len(near.boxes), 2 * MOST_REGRESSION_ROWS, generator(data.seed, label))]
     rows = scaling(near.pooled).to_dense()
-    parts = rows, near.boxes, near.truths[:, label]
+    boxes, truths = near.boxes, near.truths[:, label]
     seen = (~torch.isin(near.images, near.images.new_tensor(images)) for images in left_out)
-    return [scaling.fold(fit_deltas(*(part[own] for part in parts), penalty)) for own in seen]
+    return [scaling.fold(fit_deltas(rows[own], boxes[own], truths[own], penalty)) for own in seen]
