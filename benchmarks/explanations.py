@@ -11,56 +11,56 @@ from dataclasses import replace
 import torch
 from harness import build_run
 from pycocotools import mask as rle
-from torchvision.ops import roi_align
 
 import detect
-from detect.boxes import place
+from detect.boxes import place, share_inside
 from detect.data import load_image
 from detect.evaluation import evaluate
 from detect.evaluation.mistakes import Mistakes
 from detect.training.examples import trainable
 from detect.training.passes import find_all, photo
 
-BLANKED_DETECTIONS, TILES, POINTING_PX = 70, 10, 15
+BLANKED_DETECTIONS, POINTING_PX = 70, 15
+
+
+def cell_boxes(cells) -> torch.Tensor:
+    """(H × W, 4) in whole pixels."""
+    rows, columns = cells.contributions.shape
+    corners = torch.cartesian_prod(torch.arange(rows), torch.arange(columns)).flip(1)
+    fractions = torch.cat([corners, corners + 1], 1) / torch.tensor([columns, rows] * 2)
+    return place(fractions, cells.box).round().long()
 
 
 def peak_on_mask(why, mask) -> list[bool]:
     """Whether the strongest cell is centred on the mask, whether any of it is on the mask, and
     whether its centre is within the tolerance of the pointing game (Zhang et al., ECCV 2016).
     """
-    rows, columns = why.cells.contributions.shape
-    row, column = divmod(int(why.cells.contributions.argmax()), columns)
-    cell = torch.tensor([column, row, column + 1, row + 1]) / torch.tensor([columns, rows] * 2)
-    x1, y1, x2, y2 = place(cell, why.cells.box).round().long().tolist()
+    x1, y1, x2, y2 = cell_boxes(why.cells)[why.cells.contributions.argmax()].tolist()
     x, y, pixels = (x1 + x2) // 2, (y1 + y2) // 2, torch.from_numpy(rle.decode(mask))
     distance = (pixels.nonzero() - torch.tensor([y, x])).float().norm(dim=1).min()
     return [bool(pixels[y, x]), bool(pixels[y1:y2, x1:x2].any()), bool(distance <= POINTING_PX)]
 
 
 def blanking_losses(model, sample, one, why, random) -> list[float]:
-    """What the score loses when the top fifth of its 100 tiles, or a random fifth, is grey."""
-    values, (box,), final = why.cells.contributions, one.proposals, one.boxes
-    cells = (box - why.cells.box[:2].repeat(2)) / why.cells.box.view(2, 2).diff(dim=0).repeat(1, 2)
-    cells = cells * torch.tensor(values.shape[::-1] * 2)
-    shares = roi_align(values[None, None], [cells], TILES, aligned=True).flatten()
+    """What the score loses when the top fifth of the box's cells is grey, or a random fifth."""
+    boxes, detector = cell_boxes(why.cells), model.detector
+    inside = share_inside(boxes.float(), one.proposals)[:, 0] >= 0.5
+    boxes, values = boxes[inside], why.cells.contributions.flatten()[inside]
 
-    def score(tiles: torch.Tensor) -> float:
+    def score(cells: torch.Tensor) -> float:
         image = load_image(sample.source)
-        for tile in tiles.tolist():
-            row, column = divmod(tile, TILES)
-            corners = place(torch.tensor([column, row, column + 1, row + 1]) / TILES, box)
-            x1, y1, x2, y2 = corners.round().clamp(min=0).long().tolist()
+        for x1, y1, x2, y2 in boxes[cells].tolist():
             image[:, y1:y2, x1:x2] = 116
         scene = model.scene(photo(sample), image)
-        found = replace(one, boxes=one.proposals * scene.scale).to(model.device)
-        heat = model.detector.edges.cells(
-            scene, replace(found, boxes=(final * scene.scale).to(model.device))
+        scored, final = (
+            replace(one, boxes=own * scene.scale).to(model.device)
+            for own in (one.proposals, one.boxes)
         )
-        return float(model.detector.head(scene).score(found) + heat.sum())
+        return float(detector.head(scene).score(scored) + detector.edges.cells(scene, final).sum())
 
-    orders = shares.argsort(descending=True), torch.randperm(TILES**2, generator=random)
+    orders = values.argsort(descending=True), torch.randperm(len(values), generator=random)
     whole = score(orders[0][:0])
-    return [whole - score(order[: TILES**2 // 5]) for order in orders]
+    return [whole - score(order[: round(len(values) / 5)]) for order in orders]
 
 
 def main() -> None:

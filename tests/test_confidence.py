@@ -77,4 +77,5 @@ def test_fewer_objects_give_less_sure_confidences_at_the_same_thresholds():
     few, many = (tempered(CALIBRATION, objects) for objects in (20, 20_000))
     assert few.thresholds == CALIBRATION.thresholds
     assert few(FOUND).confidences[0] < 0.7
-    assert many(FOUND).confidences.tolist() == pytest.approx(FOUND.confidences.tolist(), abs=0.01)
+    lowering = FOUND.confidences.logit() - many(FOUND).confidences.logit()
+    assert lowering.tolist() == pytest.approx([0.2, 0.2, 0, 0], abs=0.01)  # Dogs have no fit.

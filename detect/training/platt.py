@@ -16,7 +16,8 @@ CLASS_SPREAD = 0.25, 0.7
 """The same for a class: of its slope as a share of the shared one, and of its offset, in logits."""
 LEAST_SLOPE = 0.2
 """In either unit. A higher score must mean a higher confidence."""
-HALF_TEMPERED_OBJECTS, MOST_FLATTENING, MOST_LOWERING = 30, 0.65, 1.0
+HALF_TEMPERED_OBJECTS, MOST_FLATTENING, LOWERING = 20, 0.8, (0.2, 0.9)
+"""The last is in logits, for very many objects and for very few."""
 
 
 def _logistic(x: np.ndarray, y: np.ndarray, spread: tuple[float, float]) -> tuple[float, float]:
@@ -68,14 +69,14 @@ def fit_calibration(curves: Mapping[str, Curve], unfitted: Calibration) -> Calib
 
 
 def tempered(calibration: Calibration, objects: int) -> Calibration:
-    """The calibration of a model that learnt from all of a few objects, from that of its folds.
+    """The calibration of a model that learnt from all objects, from that of its folds.
 
     It scores everything higher than their models did, false alarms too, so their fit is too sure.
     """
     share = HALF_TEMPERED_OBJECTS / (HALF_TEMPERED_OBJECTS + objects)
-    factor = 1 - MOST_FLATTENING * share
+    factor, lowering = 1 - MOST_FLATTENING * share, float(np.interp(share, (0, 1), LOWERING))
     sigmoids = {
-        name: [factor * slope, factor * offset - MOST_LOWERING * share]
+        name: [factor * slope, factor * offset - lowering]
         for name, (slope, offset) in calibration.sigmoids.items()
     }
     return replace(calibration, sigmoids=sigmoids)
