@@ -150,6 +150,6 @@ def test_a_wrong_setting_in_python_gets_a_message(setting):
         detect.train(**setting)
 
 
-def test_quick_folds_are_refused_where_the_elements_would_remember(scenes, tmp_path):
+def test_quick_folds_are_refused_without_a_backbone(scenes, tmp_path):
     with pytest.raises(detect.InputError, match="quick is only for"):
         build("method=midlevel").fit(runner(tmp_path), scenes, "quick")

@@ -55,7 +55,7 @@ class Settings(Method):
 
     @property
     def has_quick_folds(self) -> bool:
-        """A backbone's elements are general. HOG's remember the objects that they were mined on."""
+        """They share the elements, which was measured to do little harm only on a backbone."""
         return is_backbone(self.features)
 
     def counts(self) -> tuple[int | None, int | None]:

@@ -181,10 +181,8 @@ class Method:
         if folds != 1:
             final = tempered(calibration, sum(map(len, data.labelled_objects())))
         labelled = run.once("labelled objects", remember_objects, data)
-        detector = replace(self._with_transfer(data, detector), labelled=labelled)
-        return replace(detector, calibration=final).to(data.device), validation.calibrated(
-            calibration
-        )
+        detector = replace(detector, calibration=final, labelled=labelled).to(data.device)
+        return self._with_transfer(data, detector), validation.calibrated(calibration)
 
     def _quick_folds(
         self, data: TrainingSet, detector: Detector, twins: Sequence[Learned]
