@@ -1,11 +1,11 @@
-"""The labelling loop: its confidences, its review of labels, and its choice of the next photos.
+"""The labelling loop: its confidences, its review of labels, and the cost of a turn.
 
 python benchmarks/labelling.py calibration method=midlevel features=dinov2 data=voc data.root=...
 
 `calibration` compares confidences with how often test detections are correct.
 `review` deletes or renames a tenth of the training boxes, and counts those that top `review.csv`.
 `added` removes a class's labels from half of the photos, with and without saying so.
-`loop` labels photos in the suggested order and in a random one, and plots AP.
+`loop` labels photos in an order that the model suggests and in a random one, and plots AP.
 `turn` times `train.py` on 50 photos, and again with five more. It takes a set in VOC format.
 """
 
@@ -13,7 +13,8 @@ import argparse
 import contextlib
 import io
 import tempfile
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
@@ -27,7 +28,7 @@ from torchvision.ops import box_iou
 from detect.data.folds import usual_folds
 from detect.evaluation import voc_ap
 from detect.evaluation.matching import match
-from detect.evaluation.review import labelling_order, suspects, uncertainty
+from detect.evaluation.review import suspects
 from detect.hashing import generator, sample
 from detect.model.detector import Detector
 from detect.structures import Dataset, Detections, Sample
@@ -36,6 +37,26 @@ from detect.training.passes import find_all
 from detect.training.validation import Validation
 
 Rows = Iterator[list[object]]
+
+
+def labelling_order(expected: Sequence[float], classes: Sequence[str]) -> list[int]:
+    """Photos in the order to label them.
+
+    The classes take turns to give their photo with the most objects. Photos where nothing was found
+    are spread evenly among those, since they show what the model has yet to learn.
+
+    Args:
+        expected: The sum of each photo's confidences.
+        classes: The class of each one's best detection, or "".
+    """
+    taken, turns = Counter[str](), {}
+    for photo in sorted(range(len(classes)), key=lambda photo: -expected[photo]):
+        turns[photo] = taken[classes[photo]]
+        taken[classes[photo]] += 1
+    order = sorted(turns, key=turns.__getitem__)
+    kinds = [n for n in order if classes[n]], [n for n in order if not classes[n]]
+    places = {photo: (n + 0.5) / len(own) for own in kinds for n, photo in enumerate(own)}
+    return sorted(places, key=places.__getitem__)
 
 
 class Bench:
@@ -130,9 +151,10 @@ class Bench:
             model, _ = self.fit(done)
             yield fmean(self.ap(model).values())
             if suggested and turn < rounds:
-                found = self.find(model, waiting)
-                best = ["".join(one[model.calibration.confident(one)].names[:1]) for one in found]
-                waiting = [waiting[i] for i in labelling_order(list(map(uncertainty, found)), best)]
+                found = list(map(model.selector(), self.find(model, waiting)))
+                best = ["".join(one.names[:1]) for one in found]
+                expected = [float(one.confidences.sum()) for one in found]
+                waiting = [waiting[index] for index in labelling_order(expected, best)]
 
     def loop(self) -> Rows:
         photos = [self.options.batch * (turn + 1) for turn in range(self.options.rounds + 1)]

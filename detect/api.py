@@ -24,7 +24,6 @@ from detect.data.video import Frame, Video
 from detect.data.walk import find_images, is_video
 from detect.devices import choose_device
 from detect.errors import InputError, check_count, check_flag
-from detect.evaluation.review import uncertainty
 from detect.model.calibration import Confidence
 from detect.model.checkpoint import load_model
 from detect.model.detector import Detector
@@ -234,7 +233,6 @@ class Model:
             frontend.load(whole := list(scenes.values()))
             found |= {position: own for position, (own, _) in zip(scenes, detector.batch(whole))}
             for position, own in found.items():
-                origins[position]["uncertainty"] = uncertainty(own)
                 outcomes[position] = Result(**vars(select(own)), **origins[position])
             return [finish(position, outcomes[position]) for position, *_ in batch]
 

@@ -37,8 +37,6 @@ class Result(Detections):
     """In a video, the frame's number from 0."""
     seconds: float | None = field(default=None, kw_only=True)
     """In a video, the time since the first frame."""
-    uncertainty: float = field(default=0.0, kw_only=True)
-    """How unsure the model is of the whole image."""
 
     @property
     def size(self) -> tuple[int, int]:

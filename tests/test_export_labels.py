@@ -1,4 +1,3 @@
-import csv
 import shutil
 from dataclasses import replace
 
@@ -66,14 +65,6 @@ def test_exports_join_a_first_batch_as_training_images(exported):
     names = [image.name for image in [*data.train_set, *data.test_set]]
     assert len(names) == 3 and all(name.startswith("yolo/") for name in names)
     assert not data._plan.catalog.splits
-
-
-def test_each_class_gives_its_most_uncertain_photo_in_turn(exported):
-    with (exported[0] / "run/review.csv").open(encoding="utf-8-sig") as file:
-        first, second, third = csv.DictReader(file)
-    assert (second["file"], second["class"]) == ("blank.bmp", "")
-    assert first["class"] == third["class"] == "horse"
-    assert float(first["uncertainty"]) >= float(third["uncertainty"]) > 0
 
 
 def test_corrected_labels_are_kept(exported):

@@ -96,6 +96,8 @@ def test_a_class_that_some_photos_lack_is_reported_unless_they_say_so(scenes):
     assert unlabelled_class_warnings(scenes, perfect(scenes)) == []
     (warning,) = unlabelled_class_warnings(silent, found)
     assert repr(name) in warning
+    confused = [replace(image, labels=image.labels.clamp(min=1)) for image in scenes]
+    assert unlabelled_class_warnings(replace(scenes, samples=[*scenes, *confused]), found) == []
     scored = evaluate(replace(scenes, samples=[*declared, *scenes]), found)
     assert scored.metrics["per_class"][name]["voc_ap"] == 100
 

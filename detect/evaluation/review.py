@@ -1,6 +1,5 @@
-"""What a person should look at next: labels that seem wrong, and photos worth labelling."""
+"""Labels that seem wrong or missing, by predictions of models that did not learn from them."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -34,28 +33,6 @@ class Suspect:
     certainty: float
     box: list[float]
     """The detection's if a label is missing, and else the label's."""
-
-
-def uncertainty(found: Detections) -> float:
-    """How much labelling a photo would settle: the sum of p (1 - p) over its detections."""
-    assert found.confidences is not None
-    sure = found.confidences[found.confidences >= LEAST_CERTAINTY]
-    return float((sure * (1 - sure)).sum())
-
-
-def labelling_order(uncertainties: Sequence[float], classes: Sequence[str]) -> list[int]:
-    """Photos in the order to label them, given the class of each one's best detection, or "".
-
-    The classes take turns, since uncertainty alone keeps choosing the same one or two.
-
-    >>> labelling_order([0.7, 0.9, 0.8, 0.1], ["cat", "cat", "cat", ""])
-    [1, 3, 2, 0]
-    """
-    taken, turns = Counter[str](), {}
-    for photo in sorted(range(len(classes)), key=lambda photo: -uncertainties[photo]):
-        turns[photo] = taken[classes[photo]]
-        taken[classes[photo]] += 1
-    return sorted(turns, key=turns.__getitem__)
 
 
 def suspects(dataset: Dataset, detections: Sequence[Detections]) -> list[Suspect]:
@@ -118,9 +95,15 @@ def _strays(matches: Matches, label: int, photos: int) -> np.ndarray:
     return strays if are_clear or (are_frequent and len(strays) >= FEWEST_STRAYS) else others[:0]
 
 
+def _without_confusions(image: Sample, found: Detections) -> Detections:
+    """A detection on an object of another class, and not its own, is no sign of a missing label."""
+    on, same = box_iou(found.boxes, image.boxes) >= MATCH_IOU, found.labels[:, None] == image.labels
+    return found[(on & same).any(1) | ~on.any(1)]
+
+
 def unlabelled_class_warnings(dataset: Dataset, detections: Sequence[Detections]) -> list[str]:
     """Name each class that is often found in photos that have no label for it."""
-    matches, warnings = match(dataset, detections), []
+    matches, warnings = match(dataset, list(map(_without_confusions, dataset, detections))), []
     for label, name in matches.tested_classes().items():
         photos = sum(name not in image.unlabelled for image in dataset)
         if len(strays := _strays(matches, label, photos)):

@@ -28,7 +28,6 @@ class Outcome:
     """If so, its frames have the rows."""
     damage: str | None = None
     """Why a video ended early."""
-    uncertainty: float = 0.0
     exported: dict[str, Any] | None = None
     """Its labels, with `export=`."""
 

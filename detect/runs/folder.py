@@ -16,7 +16,7 @@ SCORING = (
     *("report.html", "mistakes.csv", "review.csv"),
 )
 PREDICTION = (
-    *("detections.json", "counts.csv", "review.csv", "skipped.json"),
+    *("detections.json", "counts.csv", "skipped.json"),
     *("pictures", "explanations", ".finished"),
 )
 EXPORT = ("model.onnx",)

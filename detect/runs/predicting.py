@@ -10,7 +10,7 @@ import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from operator import length_hint
 from pathlib import Path
 from typing import Any
@@ -24,7 +24,6 @@ from detect.api import Model, Options
 from detect.data.video import Video, writing
 from detect.data.walk import is_video
 from detect.errors import InputError
-from detect.evaluation.review import labelling_order
 from detect.evaluation.writing import detection_rows, write_rows
 from detect.files import check_replaceable, write_text
 from detect.labelling.export import Export
@@ -96,7 +95,6 @@ def predict(
     write_text(
         folder.path / "skipped.json", json.dumps(skipped, indent=2, ensure_ascii=False) + "\n"
     )
-    _write_review(folder.path / "review.csv", outcomes())
     labels.finish(lambda: (outcome.exported for _, outcome in outcomes()))
     where = " and ".join(f"{count} {kind}" for kind, count in seen.items())
     print(f"Found {objects} objects in {where}, and skipped {len(photos) - len(read)}")
@@ -139,8 +137,7 @@ class _Job:
             rows = [{"frame": found.frame, "seconds": found.seconds} | row for row in rows]
         files = self.pictures.write(self.folder, name, found)
         exported, copies = self.labels.add(name, found)
-        outcome = Outcome(name, photo.stamp, rows, files + copies, found.frame)
-        return replace(outcome, uncertainty=found.uncertainty, exported=exported)
+        return Outcome(name, photo.stamp, rows, files + copies, found.frame, exported=exported)
 
     def _video(self, photo: Photo, stride: int) -> str | None:
         """The cause, if it could not be read at all."""
@@ -191,16 +188,6 @@ def _write_counts(
     first = "file", "frame"
     write_csv(path, [*first, *(f"{n} (class)" if n in first else n for n in classes)], rows())
     return seen
-
-
-def _write_review(path: Path, outcomes: Iterable[tuple[Photo, Outcome]]) -> None:
-    """The images that are most worth labelling come first."""
-    rows = []
-    for photo, one in outcomes:
-        best = one.rows[0]["category_name"] if one.rows else ""
-        rows.append((photo.file_name, one.frame, best, round(one.uncertainty, 3)))
-    order = labelling_order([row[3] for row in rows], [row[2] for row in rows])
-    write_csv(path, ("file", "frame", "class", "uncertainty"), (rows[index] for index in order))
 
 
 def _photos(files: list[Path], source: Path | None) -> list[Photo]:
