@@ -29,5 +29,6 @@ method:
   support: 0.0
   nesting: 0.0
   dense_transfer: false
+  view_objects: 0
   C: 1.0
   epsilon: 0.1
