@@ -15,7 +15,7 @@ STATED = {"N": 20, "N_train": 50, "L": 10, "exemplars": "auto", "nms_iou": 0.3, 
 ABSENT = (
     "crowds", "prefer_labelled", "labelled_masks", "whole_box", "context", "true_boxes",
     "near_misses", "mirror", "likeness", "vote", "rescore", "box_regression", "blend", "support",
-    "nesting", "dense_transfer", "edges", "heat_weight",
+    "nesting", "dense_transfer", "edges", "heat_weight", "view_objects",
 )  # fmt: skip
 LEFT_OPEN = {"part_overlap": 0.5, "C": 1.0, "epsilon": 0.1}
 CAPS = {"most_matches": 12_000, "most_negative_images": 1500, "most_hard_negatives": 4000}
