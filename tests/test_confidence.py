@@ -79,3 +79,10 @@ def test_fewer_objects_give_less_sure_confidences_at_the_same_thresholds():
     assert few(FOUND).confidences[0] < 0.7
     lowering = FOUND.confidences.logit() - many(FOUND).confidences.logit()
     assert lowering.tolist() == pytest.approx([0.2, 0.2, 0, 0], abs=0.01)  # Dogs have no fit.
+
+
+def test_a_class_that_is_hardly_found_is_not_cut_at_a_hopeless_confidence():
+    curve = Curve(np.linspace(0, -1, 40), np.arange(40) == 30, 1)
+    assert fit_calibration({"cat": curve}, CALIBRATION).cuts()["cat"] == pytest.approx(
+        0.1, abs=1e-3
+    )

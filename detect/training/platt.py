@@ -16,6 +16,8 @@ CLASS_SPREAD = 0.25, 0.7
 """The same for a class: of its slope as a share of the shared one, and of its offset, in logits."""
 LEAST_SLOPE = 0.2
 """In either unit. A higher score must mean a higher confidence."""
+LEAST_CUT = 0.1
+"""A confidence. A class that is hardly ever found would otherwise fill every photo with boxes."""
 HALF_TEMPERED_OBJECTS, MOST_FLATTENING, LOWERING = 20, 0.8, (0.2, 0.9)
 """The last is in logits, for very many objects and for very few."""
 
@@ -41,7 +43,7 @@ def _top(curve: Curve) -> tuple[np.ndarray, np.ndarray]:
 def _lowest_cut(curve: Curve, cut: float, slope: float, offset: float) -> float:
     """The best cut has a confidence of half its F1. One at under half of that is chance."""
     kept = curve.correct[curve.scores >= cut]
-    least = kept.sum() / (len(kept) + curve.objects) / 2
+    least = max(kept.sum() / (len(kept) + curve.objects) / 2, LEAST_CUT)
     return (math.log(least / (1 - least)) - offset) / slope
 
 
