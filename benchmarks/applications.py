@@ -27,9 +27,9 @@ from harness import ROOT, print_table
 from PIL import Image
 
 import detect
+from detect.allocator import reuse_freed_memory
 from detect.evaluation import evaluate
 from detect.export import export_onnx
-from detect.runs.process import reuse_freed_memory
 from detect.structures import Detections
 
 

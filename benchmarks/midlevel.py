@@ -17,6 +17,7 @@ import torch
 import torch.nn.functional as F
 from torchvision.io import decode_image
 
+from detect.allocator import reuse_freed_memory
 from detect.devices import profile
 from detect.features import Hog
 from detect.hashing import generator
@@ -26,7 +27,6 @@ from detect.midlevel.examples import Examples, Labelling
 from detect.midlevel.pooling import MaxPooler
 from detect.midlevel.scaling import Standardising
 from detect.proposals.regions import selective_search
-from detect.runs.process import reuse_freed_memory
 from detect.runs.trainers import make_trainer
 from detect.training import stages
 
@@ -74,8 +74,7 @@ def rows(count: str) -> None:
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
 
     share = int(count) / FULL_ROWS
-    stages.RECENT_BYTES = int(share * stages.RECENT_BYTES)  # So that all memory scales alike.
-    stages.READ_AHEAD = max(1, int(share * stages.READ_AHEAD))
+    stages.READ_AHEAD = max(1, int(share * stages.READ_AHEAD))  # So that all memory scales alike.
     with tempfile.TemporaryDirectory() as folder:
         run = stages.Runner(make_trainer(accelerator="cpu"), Path(folder), 0)
         few = run.each("examples", made_up_examples, 1)
@@ -83,7 +82,7 @@ def rows(count: str) -> None:
         settings = Standardising.fit(many[0].pooled, 0.5), Labelling(1, 0.2), 0.3, 1.0, [[], [0]]
         fit_svms(list(range(CLASSES)), [few], *settings)  # Pays what does not grow with the rows.
         before, start = peak_gib(), time.process_time()
-        fit_svms(list(range(CLASSES)), [many], *settings)
+        run.together("svms", fit_svms, CLASSES, [many], *settings)
         spent, grown = time.process_time() - start, peak_gib() - before
     print(f"{spent:.1f} s; {int(count) * VALUES / 2**30:.3f} GiB of rows took {grown:.3f} GiB more")
     print(f"At {FULL_ROWS:,} rows: {before + grown / share:.1f} GiB")

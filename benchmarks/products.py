@@ -12,11 +12,11 @@ from harness import print_table
 from torch import Tensor
 from torch.utils.benchmark import Timer
 
+from detect.allocator import reuse_freed_memory
 from detect.devices import profile
 from detect.features.llc import nearest_words
 from detect.features.sift import MIRROR
 from detect.midlevel.kernels import respond
-from detect.runs.process import reuse_freed_memory
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 

@@ -13,12 +13,12 @@ from pathlib import Path
 from harness import print_table, seconds
 
 import detect
+from detect.allocator import reuse_freed_memory
 from detect.api import Options
 from detect.data import find_images
 from detect.runs.folder import RunFolder
 from detect.runs.pictures import Pictures
 from detect.runs.predicting import predict
-from detect.runs.process import reuse_freed_memory
 
 
 def measure(photos: list[Path], file: Path) -> list[str]:

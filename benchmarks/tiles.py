@@ -39,24 +39,27 @@ def peak_gb() -> str:
     return f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9:.2f}"
 
 
-def photo_rows(model: Model, samples: Sequence[Sample]) -> Iterator[list[str]]:
-    """From nine photos of one size, with the model's classes."""
-
-    def row(name: str, figures: Tensor) -> list[str]:
-        return [name, *(f"{figure:.3g}" for figure in figures.tolist()), peak_gb()]
-
+def compare(model: Model, samples: Sequence[Sample]) -> Tensor:
+    """`measure` of nine photos of one size, their mosaic, the first alone, and that enlarged."""
     photos, first = [load_image(one.source) for one in samples], samples[0]
     height, width = first.size
-    model.detect(photos[-1])  # Kernels load at first use.
     alone = [measure(model, image, one.boxes, one.labels) for image, one in zip(photos, samples)]
-    yield row("Nine photos, one by one", torch.stack(alone).sum(0))
     corners = torch.tensor([[n % 3 * width, n // 3 * height] * 2 for n in range(9)])
     boxes = torch.cat([one.boxes + corner for one, corner in zip(samples, corners)])
-    mosaic, labels = make_grid(photos, 3, padding=0), torch.cat([one.labels for one in samples])
-    yield row("Their 3×3 mosaic", measure(model, mosaic, boxes, labels))
-    yield row("The first photo", alone[0])
-    enlarged = resize(photos[0], (4 * height, 4 * width))
-    yield row("Enlarged four times", measure(model, enlarged, 4 * first.boxes, first.labels))
+    labels = torch.cat([one.labels for one in samples])
+    mosaic = measure(model, make_grid(photos, 3, padding=0), boxes, labels)
+    sharper = resize(photos[0], (4 * height, 4 * width))
+    enlarged = measure(model, sharper, 4 * first.boxes, first.labels)
+    return torch.stack([torch.stack(alone).sum(0), mosaic, alone[0], enlarged])
+
+
+def photo_rows(model: Model, samples: Sequence[Sample]) -> Iterator[list[str]]:
+    """Over each nine of some photos with the model's classes. Brackets hold the first nine's."""
+    model.detect(load_image(samples[-1].source))  # Kernels load at first use.
+    groups = torch.stack([compare(model, samples[n : n + 9]) for n in range(0, len(samples), 9)])
+    names = "Photos, one by one", "Their 3×3 mosaics", "The first of each", "Enlarged four times"
+    for name, totals, firsts in zip(names, groups.sum(0).tolist(), groups[0].tolist()):
+        yield [name, *(f"{total:.3g} ({first:.3g})" for total, first in zip(totals, firsts))]
 
 
 def write_discs(root: Path, size: tuple[int, int], discs: int) -> None:
@@ -90,9 +93,10 @@ def disc_row(size: tuple[int, int], discs: int, settings: list[str]) -> list[obj
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     checks = parser.add_subparsers(dest="check", required=True)
-    photos = checks.add_parser("photos", help="a mosaic of nine test photos, and one enlarged")
+    photos = checks.add_parser("photos", help="mosaics of nine test photos, and one enlarged")
     photos.add_argument("model", type=Path, help="a model.ckpt that was trained on BCCD")
     photos.add_argument("bccd", type=Path, help="the BCCD dataset")
+    photos.add_argument("--mosaics", type=int, default=8)
     discs = checks.add_parser("discs", help="train and test on small discs in large images")
     discs.add_argument("settings", nargs="*", help="as for train.py")
     discs.add_argument("--size", type=int, nargs=2, default=[4000, 3000], metavar=("W", "H"))
@@ -102,9 +106,10 @@ def main() -> None:
         row = disc_row(tuple(options.size), options.discs, options.settings)
         print_table(("Images", "AP", "COCO AP", "CPU s", "Peak GB"), [row])
     else:
-        test = detect.read_dataset("voc", options.bccd, split="test").samples[:9]
+        test = detect.read_dataset("voc", options.bccd, split="test").samples[: 9 * options.mosaics]
         rows = photo_rows(detect.load(options.model), test)
-        print_table(("Image", "Detections", "Objects found", "CPU s", "Peak GB so far"), rows)
+        print_table(("Image", "Detections", "Objects found", "CPU s"), rows)
+        print(f"Peak: {peak_gb()} GB")
 
 
 if __name__ == "__main__":

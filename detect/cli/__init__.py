@@ -22,11 +22,12 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from detect.allocator import reuse_freed_memory
 from detect.cli.help import show_help
 from detect.cli.settings import CONF, check_keys, explain, quote_paths
 from detect.errors import InputError, check_count, check_flag, check_number
 from detect.runs import process, ranks
-from detect.runs.process import reuse_freed_memory, stop_at_once
+from detect.runs.process import stop_at_once
 
 if TYPE_CHECKING:
     from detect.runs.folder import RunFolder

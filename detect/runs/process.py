@@ -1,9 +1,7 @@
 """Settings of the whole process, which the commands make and the library does not."""
 
-import ctypes
 import gc
 import os
-import platform
 import signal
 import sys
 import threading
@@ -17,16 +15,6 @@ last_acts: list[Callable[[], None]] = [remove_scratch_files]
 """What `end_now` does before the process ends."""
 stop_message = "Stopped."
 """A command adds how to continue."""
-
-
-def reuse_freed_memory() -> None:
-    """Keep allocators from giving up each large block, only to ask for it again."""
-    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # Huge pages for torch's tensors.
-    os.environ.setdefault("PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True")  # No fragments.
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold, arena_max = -1, -3, -8
-        for option, value in (trim_threshold, 2**30), (mmap_threshold, 2**25), (arena_max, 1):
-            ctypes.CDLL(None).mallopt(option, value)
 
 
 @contextmanager

@@ -4,9 +4,8 @@ A stage is a plain function of its arguments. Its results are cached under a key
 `detect.training.keys` derives from those arguments and from the code that it runs.
 """
 
-import threading
 import time
-from collections import OrderedDict, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -22,14 +21,12 @@ from torch.utils.data import DataLoader
 from detect.devices import profile
 from detect.hashing import fingerprint
 from detect.threads import on_device, on_threads, single_threaded, workers
-from detect.training.cache import read_entry, write_entry
+from detect.training.cache import write_entry
 from detect.training.keys import Known, stage_key
+from detect.training.recent import RecentEntries
 from detect.training.trimming import Lease
 
 T = TypeVar("T")
-RECENT_BYTES = 2**30
-"""The latest entries stay in memory, since solves read images many times: this much of them, or
-a quarter of a GPU."""
 READ_AHEAD = 64
 
 
@@ -70,7 +67,7 @@ class Stage(Generic[T]):
             yield from list(on_threads(self.__getitem__, range(len(self))[start:][:READ_AHEAD]))
 
     def __getitem__(self, item: int) -> T:
-        while (entry := self._owner.recall(self.paths[item], self._device)) is None:
+        while (entry := self._owner.recent.read(self.paths[item], self._device)) is None:
             self.paths[item].unlink(missing_ok=True)
             self.fill(next(batch for batch in self.batches if item in batch))
         return entry[0]
@@ -100,10 +97,9 @@ class Runner(LightningModule):
         self.trainer, self.cache_dir, self.seed = trainer, cache_dir, seed
         self.seconds: defaultdict[str, float] = defaultdict(float)
         self._code: Known = {}
-        self._recent: OrderedDict[Path, tuple[Any, int]] = OrderedDict()
-        self._recent_bytes, self._lock = 0, threading.Lock()
         self._run_tasks(lambda items: None, [], 1)
         self.workers = workers(self.root_device)
+        self.recent = RecentEntries(self.root_device)
 
     @property
     def root_device(self) -> torch.device:
@@ -155,10 +151,14 @@ class Runner(LightningModule):
     def together(
         self, name: str, function: Callable[..., list[T]], count: int, *arguments: Any
     ) -> Stage[T]:
-        """`function(items, *arguments)` on all cores, once for each rank's share of the items."""
+        """`function(items, *arguments)` on all cores, once for each rank's share of the items.
+
+        This is for the largest solves, so they get the memory that recent entries would take.
+        """
         key, ranks = self.key(function, *arguments), min(count, self.trainer.world_size)
         shares = [range(rank, count, ranks) for rank in range(ranks)]
-        return self._filled(name, lambda b: function(b, *arguments), count, key, shares, False)
+        with self.recent.emptied():
+            return self._filled(name, lambda b: function(b, *arguments), count, key, shares, False)
 
     def _filled(
         self,
@@ -225,14 +225,3 @@ class Runner(LightningModule):
         for _ in self._pool.map(self._work, filter(None, tasks)):
             if self.trainer.received_sigterm:  # Lightning catches the signal and carries on.
                 raise SystemExit(143)
-
-    def recall(self, path: Path, device: torch.device) -> tuple[Any, int] | None:
-        """Read a cache entry, from memory if it was read lately."""
-        if (entry := self._recent.get(path)) or (entry := read_entry(path, device)) is None:
-            return entry
-        with self._lock:
-            self._recent_bytes += 0 if path in self._recent else entry[1]
-            self._recent[path] = entry
-            while self._recent_bytes > (profile(self.root_device).memory // 4 or RECENT_BYTES):
-                self._recent_bytes -= self._recent.popitem(last=False)[1][1]
-        return entry
