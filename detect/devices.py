@@ -27,13 +27,14 @@ class Profile:
     feeders: int = 0
     """Threads that make all calls to the device, or 0 if every worker makes its own."""
     byte_products: bool = False
-    """Whether the kernels that multiply bytes with AVX2 run, and beat `fast_dtype`."""
+    """Whether the kernels that multiply bytes run, and beat `fast_dtype`."""
 
 
-def _compiles_avx2() -> bool:
+def compiles(feature: str) -> bool:
+    """Whether Numba's code may use a feature of this CPU, by LLVM's name for it."""
     from numba.core.registry import cpu_target
 
-    return "+avx2" in cpu_target.target_context.codegen().magic_tuple()[2].split(",")
+    return f"+{feature}" in cpu_target.target_context.codegen().magic_tuple()[2].split(",")
 
 
 @functools.cache
@@ -41,7 +42,7 @@ def _measure(device: torch.device) -> Profile:
     if device.type == "cpu":
         dtype = torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
         return Profile(
-            dtype, byte_products=_compiles_avx2() and not torch.cpu._is_amx_tile_supported()
+            dtype, byte_products=compiles("avx2") and not torch.cpu._is_amx_tile_supported()
         )
     device = choose_device(device)
     free, total = torch.cuda.mem_get_info(device)

@@ -13,12 +13,14 @@ from detect.devices import profile
 from detect.features import FeatureMap
 from detect.linear import Linear
 from detect.linear.boxes import fit_deltas, move
+from detect.midlevel import byte_products
 from detect.midlevel.embedding import Embedding, gather_windows, locate, window_boxes, window_grids
 from detect.midlevel.kernels import rectangle_maxima, respond
 from detect.midlevel.mining import MINERS, fire, mine, rank_by_coverage
 from detect.midlevel.patches import MiningFrame, positive_bags, sample_windows
 from detect.midlevel.pooling import MaxPooler, usable_levels
-from detect.midlevel.scaling import Standardising, apply
+from detect.midlevel.scaling import Standardising
+from detect.midlevel.scoring import apply
 from detect.threads import single_threaded
 
 SIZE = 3
@@ -84,6 +86,29 @@ def test_responses_match_loop(pyramid, embedding, elements, device):
     fast = embedding.at(pyramid, *locate(grids, picks))
     for windows in fast, embedding.of_windows(gather_windows(pyramid, SIZE, picks)).to(fast):
         assert_same_bytes(respond(windows, (255 * elements).to(fast)), slow)
+
+
+@pytest.mark.parametrize("wrap", [False, True])
+def test_byte_products_are_exact(wrap):
+    if not profile(torch.device("cpu")).byte_products:
+        pytest.skip("this CPU does not multiply bytes")
+    rows = torch.randint(256, (12, 40), generator=seeded())
+    weights = torch.randint(-64, 65, (70, 40), generator=seeded(1))
+    panels = byte_products.pack(weights)
+    out = np.empty((12, byte_products.TILE_COLUMNS * len(panels)), np.int32)
+    byte_products.multiply(rows.byte().numpy(), panels, out, wrap)
+    kept = np.int16 if wrap else np.int32
+    np.testing.assert_array_equal(out[:, :70].astype(kept), (rows @ weights.T).numpy().astype(kept))
+
+
+@pytest.mark.parametrize(("count", "outputs"), [(0, 2), (1, 1), (259, 7)])
+def test_models_see_the_excess_of_long_rows(count, outputs, device):
+    pooled = torch.randint(256, (count, 3100), generator=seeded()).byte()
+    cutoffs = torch.randint(256, (3100,), generator=seeded(1)).byte()
+    model = Linear(torch.randn(outputs, 3100, generator=seeded()) / 1000, torch.arange(outputs) / 2)
+    fast = apply(model.to(device), pooled.to(device), cutoffs.to(device))
+    slow = model((pooled.float() - cutoffs).relu())
+    torch.testing.assert_close(fast.cpu(), slow, atol=1e-3, rtol=0)
 
 
 def slow_pool(pyramid, responses, box, regions):

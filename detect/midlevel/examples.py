@@ -12,7 +12,7 @@ from detect.devices import send
 from detect.hashing import generator, sample
 from detect.linear import Linear
 from detect.midlevel.pooling import Pooler
-from detect.midlevel.scaling import apply
+from detect.midlevel.scoring import apply
 from detect.records import Table
 from detect.training.examples import NEAR_IOU, TrainingSet
 

@@ -10,7 +10,7 @@ from detect.linear import Linear
 from detect.midlevel.explanation import explain
 from detect.midlevel.pictures import Pictures
 from detect.midlevel.pooling import Pooler
-from detect.midlevel.scaling import apply
+from detect.midlevel.scoring import apply
 from detect.model.explanation import Explanation
 from detect.model.head import Head, Scorer
 from detect.scenes import Scene

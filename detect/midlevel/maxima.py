@@ -15,7 +15,7 @@ from llvmlite import ir
 from numba.core import cgutils
 from torch import Tensor
 
-from detect.midlevel.avx2 import intrinsic
+from detect.midlevel.byte_products import intrinsic
 from detect.threads import on_threads
 
 WIDTH, SIDES = 128, 4

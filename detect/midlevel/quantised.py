@@ -14,7 +14,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from detect.midlevel.avx2 import TILE_COLUMNS, TILE_ROWS, multiply, pack
+from detect.midlevel.byte_products import TILE_COLUMNS, TILE_ROWS, multiply, pack
 from detect.threads import on_threads
 
 UNIT, ZERO = 127, 128

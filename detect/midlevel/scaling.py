@@ -6,22 +6,9 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from detect.devices import chunk_size
 from detect.linear import Linear
 from detect.linear.rows import ByteRows, excess
 from detect.records import Record
-
-
-def apply(model: Linear, pooled: Tensor, cutoffs: Tensor | None) -> Tensor:
-    """(n, K) outputs of a model on pooled responses, or on their excess over any cutoffs."""
-    if cutoffs is None:
-        return model(pooled)
-    # Bytes become floats a few columns at a time, so that they stay in cache with their weights.
-    step = chunk_size(pooled.device, len(pooled), 2**19)
-    outputs = model.bias[:, None].repeat(1, len(pooled))
-    for some, own, weights in zip(*(v.split(step, -1) for v in (pooled, cutoffs, model.weight))):
-        outputs.addmm_(weights, excess(some, own).float().T)
-    return outputs.T
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +21,7 @@ class Scaling(Record):
         return pooled
 
     def fold(self, model: Linear) -> Linear:
-        """A model of the scaled rows, as `apply` takes it."""
+        """A model of the scaled rows, as `scoring.apply` takes it."""
         return model
 
     def unfold(self, weights: Tensor) -> Tensor:
