@@ -71,22 +71,24 @@ def _seek_modes(elements: Tensor, positives: Firings, negatives: Firings, turn: 
 
         maximise Σ_pos [w·z - b]₊ - λ‖w‖²  subject to  Σ_neg [w·z - b]₊ = 1
 
-    The constraint fixes b as a function of w, which leaves plain gradient ascent.
+    The constraint fixes b as a function of w, which leaves plain gradient ascent. Each step scales
+    w and adds some firings to it, so the steps need only the firings' products with each other.
     """
-    refined = []
-    for w, on, off in zip(*(v.split(64) for v in (elements, positives.top, negatives.top))):
+    refined, decay = [], 2 * 0.02 * (turn + 1)
+    step = chunk_size(elements.device, 2**16, 2**21)
+    for w, on, off in zip(*(v.split(step) for v in (elements, positives.top, negatives.top))):
         z = torch.cat([positives.patches[on], negatives.patches[off]], 1)  # (K, M, D)
-        w = w * (1 if turn else 2)
+        basis = torch.cat([z, w[:, None] * (1 if turn else 2)], 1)
+        products, amounts = basis @ z.mT, F.pad(torch.zeros_like(z[..., 0]), (0, 1), value=1)
+        counts = torch.arange(1, off.shape[1] + 1, device=w.device)
         for _ in range(40):
-            good, bad = (z @ w[..., None])[..., 0].split([on.shape[1], off.shape[1]], 1)
-            counts = torch.arange(1, bad.shape[1] + 1, device=w.device)
+            good, bad = (amounts[:, None] @ products)[:, 0].split([on.shape[1], off.shape[1]], 1)
             b = ((bad.sort(descending=True).values.cumsum(1) - 1) / counts).amax(1, keepdim=True)
             good, bad = (good > b).float(), (bad > b).float()
             firing = good.sum(1, keepdim=True)
-            pulls = torch.cat([good, -firing * bad / bad.sum(1, keepdim=True)], 1)
-            gradient = (pulls[:, None] @ z)[:, 0] - 2 * 0.02 * (turn + 1) * w
-            w = w + 0.05 * gradient / firing.clamp(min=1)
-        refined.append(w)
+            pulls = [good, -firing * bad / bad.sum(1, keepdim=True), torch.zeros_like(firing)]
+            amounts += 0.05 * (torch.cat(pulls, 1) - decay * amounts) / firing.clamp(min=1)
+        refined.append((amounts[:, None] @ basis)[:, 0])
     return torch.cat(refined)
 
 
