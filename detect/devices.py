@@ -12,6 +12,7 @@ from torch import Tensor
 from detect.errors import check_choice
 
 MOST_MEMORY = 2**36
+LEAST_ONEDNN_PRODUCTS = 10**7
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,8 @@ class Profile:
     """Threads that make all calls to the device, or 0 if every worker makes its own."""
     byte_products: bool = False
     """Whether the kernels that multiply bytes run, and beat `fast_dtype`."""
+    onednn_products: bool = False
+    """Whether float32 products go to oneDNN. MKL uses AVX-512 only on Intel's CPUs."""
 
 
 def compiles(feature: str) -> bool:
@@ -41,9 +44,9 @@ def compiles(feature: str) -> bool:
 def _measure(device: torch.device) -> Profile:
     if device.type == "cpu":
         dtype = torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
-        return Profile(
-            dtype, byte_products=compiles("avx2") and not torch.cpu._is_amx_tile_supported()
-        )
+        in_bytes = compiles("avx2") and not torch.cpu._is_amx_tile_supported()
+        wide = torch.cpu._is_avx512_supported() and torch.backends.mkldnn.is_available()
+        return Profile(dtype, byte_products=in_bytes, onednn_products=wide)
     device = choose_device(device)
     free, total = torch.cuda.mem_get_info(device)
     allowed = total * torch.cuda.get_per_process_memory_fraction(device)
@@ -90,8 +93,21 @@ def half_precision(device: torch.device, enabled: bool = True) -> torch.autocast
     return torch.autocast(device.type, dtype, enabled=enabled and dtype != torch.float32)
 
 
+def _suits_onednn(left: Tensor, right: Tensor) -> bool:
+    """It compiles a kernel for each shape, which pays for large ones. `vmap` cannot call it."""
+    if not (profile(left.device).onednn_products and left.ndim == right.ndim == 2):
+        return False
+    is_large = left.numel() * right.shape[1] >= LEAST_ONEDNN_PRODUCTS
+    is_mapped = any(map(torch._C._functorch.is_batchedtensor, (left, right)))
+    return is_large and left.dtype == right.dtype == torch.float32 and not is_mapped
+
+
 def product(left: Tensor, right: Tensor) -> Tensor:
     """The float32 product of two matrices or two batches. If one is float16, both are rounded."""
+    if _suits_onednn(left, right):
+        # Any layout but these two would get oneDNN's reference kernel, which is very slow.
+        weight = right.T if right.is_contiguous() else right.T.contiguous()
+        return torch.ops.mkldnn._linear_pointwise(left, weight, None, "none", [], "")
     if torch.float16 not in (left.dtype, right.dtype):
         return left @ right
     if left.is_cpu or not (left.numel() and right.numel()):

@@ -82,3 +82,12 @@ def test_cuda_gets_the_index_of_the_callers_card():
     with mock.patch.multiple("torch.cuda", **cards):
         chosen = [str(devices.choose_device(name)) for name in ("auto", "cuda", "cuda:0", "cpu")]
     assert chosen == ["cuda:1", "cuda:1", "cuda:0", "cpu"]
+
+
+def test_large_products_agree_in_any_layout_and_under_vmap():
+    values = torch.randn(2, 400, 600, generator=torch.Generator().manual_seed(0))
+    left = values[0, :, :400]
+    for right in values[1], values[1, :, 100:], values[1, :, :400].T:
+        torch.testing.assert_close(devices.product(left, right), left @ right, atol=1e-3, rtol=0)
+    mapped = torch.vmap(lambda rows: devices.product(rows, values[0].T))(values)
+    torch.testing.assert_close(mapped, values @ values[0].T, atol=1e-3, rtol=0)

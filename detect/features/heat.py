@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from detect.devices import chunk_size
+from detect.devices import chunk_size, product
 from detect.features.maps import FeatureMap
 from detect.linear import Linear
 from detect.linear.rectified import RectifiedRidge
@@ -29,7 +29,7 @@ class Cells:
 
     def likeness(self, looks: Tensor) -> Tensor:
         """(n, 2, H, W) the cosines of every cell with (2, n, D) unit vectors."""
-        cosines = (looks @ self.looks.transpose(1, 2)).transpose(0, 1)
+        cosines = torch.stack([product(looks[kind], self.looks[kind].T) for kind in (0, 1)], 1)
         return cosines.unflatten(2, self.heat.shape[1:])
 
     def in_pieces(self, work: Callable[..., Tensor], *rows: Tensor) -> Tensor:

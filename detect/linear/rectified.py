@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from detect.devices import send
+from detect.devices import product, send
 from detect.linear.model import Linear
 from detect.parts import Part
 
@@ -45,8 +45,8 @@ def products(projections: Linear, rows: Tensor, targets: Tensor, weights: Tensor
     for some, wanted, own in zip(*(v.split(BLOCK_ROWS) for v in (rows, targets, weights[:, None]))):
         block = torch.cat([_expand(projections, some), torch.ones_like(own), wanted], 1)
         block *= own.sqrt()
-        total[:half] += block[:, :half].T @ block
-        total[half:, half:] += block[:, half:width].T @ block[:, half:]
+        total[:half] += product(block[:, :half].T, block)
+        total[half:, half:] += product(block[:, half:width].T, block[:, half:])
     total[half:, :half] = total[:half, half:width].T
     return total
 

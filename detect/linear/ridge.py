@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from detect.devices import product
 from detect.lanes import LANES
 from detect.linear.model import Linear
 from detect.linear.rows import blocks, check_rows, combine, gram, mean_row
@@ -41,7 +42,7 @@ def fit_ridge(rows: Tensor, targets: Tensor, penalty: float) -> Linear:
     else:
         scatter = centre.new_zeros(features, features)
         for _, block in blocks(rows, centre):
-            scatter.addmm_(block.T, block)
+            scatter += product(block.T, block)
         weight = _solve(scatter, combine(rows, centred.T, centre).T, penalty)
     return Linear(weight, mean_target - weight @ centre)
 

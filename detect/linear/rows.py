@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from detect.devices import chunk_size, profile
+from detect.devices import chunk_size, product, profile
 from detect.lanes import LANES
 
 BLOCK_ROWS = 1024
@@ -128,8 +128,8 @@ def gram(rows: Tensor, centre: Tensor | None = None) -> Tensor:
     products = torch.empty(len(rows), len(rows), device=rows.device)
     for span, block in blocks(rows, centre):
         for other_span, other in blocks(rows, centre):
-            product = block @ other.T
-            products[span, other_span], products[other_span, span] = product, product.T
+            piece = product(block, other.T)
+            products[span, other_span], products[other_span, span] = piece, piece.T
             if other_span == span:
                 break
     return products

@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from detect.boxes import areas, enlarge, share_inside, sides
-from detect.devices import send
+from detect.devices import product, send
 from detect.errors import InputError
 from detect.features import Extractor, FeatureMap
 from detect.features.heat import Heat, cell_centres, looks_of
@@ -169,7 +169,7 @@ def _cluster_centres(vectors: Tensor, count: int) -> Tensor:
     """Spherical k-means of shuffled unit vectors."""
     centres = vectors[:count]
     for _ in range(3):
-        nearest = (vectors @ centres.T).argmax(1)
+        nearest = product(vectors, centres.T).argmax(1)
         centres = F.normalize(centres.index_add(0, nearest, vectors), dim=1)
     return centres
 
