@@ -22,6 +22,8 @@ method:
   positive_iou: 1.0
   negative_iou: 0.2
   positive_weight: 1.0
+  C: 2.0
+  box_penalty: 0.5
   box_regression: false
   edges: false
   box_iou: 0.6
