@@ -45,7 +45,7 @@ CHANGES = {
         "labelled_masks": False, "most_negative_images": 1,
     },
     "midlevel": {
-        "elements": 4, "localisers": 0, "miner": "modes", "regions": 5, "window_cells": 2,
+        "elements": 4, "localisers": 0, "miner": "means", "regions": 5, "window_cells": 2,
         "dimensions": 8, "reach": 1.2, "positive_iou": 0.6, "negative_iou": 0.1, "C": 3.0,
         "box_regression": False, "box_penalty": 9.0, "nms_iou": 0.6, "blend": 0.0,
         "support": 0.1, "nesting": 0.4, "dilation": 2.0, "overhang": 0.0, "all_levels": True,

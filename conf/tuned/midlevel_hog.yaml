@@ -6,6 +6,7 @@ method:
   dense_transfer: false
   view_objects: 0
   ranked: 500
+  miner: modes
   window_cells: 6
   positive_iou: 0.75
   negative_iou: 0.3
