@@ -29,6 +29,7 @@ SMALL = {
         "data.images=24",
         "data.folds=1",
         "method.elements=30",
+        "method.miner=means",
         "method.localisers=5",
         "method.window_cells=4",
         "method.dimensions=48",
